@@ -1,0 +1,36 @@
+from ..api import Api, path
+from ..main import Arguments, Parser
+
+
+def configure(parser: Parser) -> None:
+    parser.does(attach, data=False)
+    parser.add_argument("session", metavar="SESSION", help="its id, or the start of it")
+    parser.add_argument(
+        "--stdio", action="store_true", help="be a stdio ACP agent for this session"
+    )
+
+
+def attach(arguments: Arguments) -> None:
+    session = Api()("GET", path("sessions", arguments.session))
+    route = "/v1" + path("sessions", session["id"], "acp")
+    if arguments.stdio:
+        from .. import stdio
+
+        return stdio.pump(route, start=False)
+    from ..conversation import Conversation
+
+    talk = Conversation(route, start=False)
+    talk.session = session["id"]
+    talk.aside(f"{session['agent']} in {session['project']}, not sandboxed.")
+    talk.call("session/load", sessionId=talk.session, cwd=session["scope"], mcpServers=[])
+    talk.aside("Type a prompt. Ctrl-C cancels your turn; Ctrl-D leaves, and the session goes on.")
+    talk.read_input(talk.prompt_unawaited)
+    piped = not talk.at_keyboard
+    while True:
+        try:
+            # Prompts that were piped in are seen through; a person who leaves does not wait.
+            return talk.until(lambda: talk.input_ended and not (piped and talk.prompting))
+        except KeyboardInterrupt:
+            if not talk.prompting:
+                raise
+            talk.cancel()

@@ -1,0 +1,202 @@
+import json
+import sys
+import time
+
+from .. import terminal
+from ..api import Api, Json, path, present
+from ..failure import USAGE, Failure, Unreachable
+from ..main import Arguments, Parser
+from ..terminal import style
+
+_RECENT = 30
+
+
+def configure(parser: Parser) -> None:
+    parser.does(list_items)
+    parser.add_argument("--all", action="store_true", help="also what is read, closed or snoozed")
+    parser.add_argument("-f", "--follow", action="store_true", help="go on printing what arrives")
+    parser.add_argument("--search", metavar="WORDS", help="only items that have these words")
+    verbs = {
+        name: parser.verb(name, purpose, action)
+        for name, purpose, action in (
+            ("show", "all that an item says", show),
+            ("allow", "allow a request", allow),
+            ("deny", "deny a request, or decline a question", deny),
+            ("answer", "answer a question", answer),
+            ("read", "mark an item as read", read),
+            ("archive", "put a notice away", archive),
+            ("snooze", "hide an item for a while", snooze),
+        )
+    }
+    for verb in verbs.values():
+        verb.add_argument("id", metavar="ID")
+    for name in ("allow", "deny"):
+        verbs[name].add_argument("--always", action="store_true", help="and store it as a rule")
+    verbs["deny"].add_argument("-m", "--message", help="tell the agent what to do instead")
+    verbs["answer"].add_argument("text", metavar="TEXT", nargs="*")
+    verbs["answer"].add_argument(
+        "--field", action="append", default=[], metavar="NAME=VALUE", help="one field of a form"
+    )
+    verbs["snooze"].add_argument("duration", metavar="DURATION", help="such as 30m, 2h or 1d")
+
+
+def _fetch(api: Api, arguments: Arguments) -> list[Json]:
+    """Requests first, oldest on top; then the rest, newest on top."""
+    search = arguments.search
+    waiting: list[Json] = api("GET", "/inbox", view="open", q=search, limit=1000)[::-1]
+    view, limit = ("all", 200) if arguments.all or search else ("unread", _RECENT)
+    known = {item["id"] for item in waiting}
+    others = api("GET", "/inbox", view=view, q=search, limit=limit)
+    return waiting + [item for item in others if item["id"] not in known]
+
+
+def list_items(arguments: Arguments) -> None:
+    if arguments.follow:
+        return _follow(arguments)
+    items = _fetch(Api(), arguments)
+    if arguments.json:
+        return terminal.print_json(items)
+    for item in items:
+        _print(item)
+    if any(item["state"] == "open" for item in items):
+        print(style("\nportside inbox show|allow|deny|answer ID", "dim"))
+    elif not items:
+        print("Nothing matches." if arguments.search else "Nothing needs you.")
+    return None
+
+
+def _follow(arguments: Arguments) -> None:
+    from .. import endpoint
+    from ..websocket import WebSocket
+
+    printed: dict[str, Json] = {}
+    feed: WebSocket | None = WebSocket(endpoint.find(), "/v1/changes")
+    while True:
+        try:
+            feed = feed or WebSocket(endpoint.find(), "/v1/changes")
+            if feed.receive() != b"inbox":
+                continue
+            api = Api()
+            items = _fetch(api, arguments)
+            listed = {item["id"] for item in items}
+            gone = [
+                key for key, was in printed.items() if was["state"] == "open" and key not in listed
+            ]
+            items += [item for item in api("GET", "/inbox") if item["id"] in gone] if gone else []
+        except (OSError, Unreachable):
+            if feed:
+                feed.close()
+                print("The daemon is away. Waiting for it.", file=sys.stderr)
+            feed = None
+            time.sleep(0.5)
+            continue
+        for item in items:
+            before = printed.get(item["id"], {})
+            if any(before.get(field) != item[field] for field in ("state", "at")):
+                printed[item["id"]] = item
+                if arguments.json:
+                    print(json.dumps(item))
+                else:
+                    _print(item)
+        sys.stdout.flush()
+
+
+def _print(item: Json, *, whole: bool = False) -> None:
+    waits = item["state"] == "open"
+    colour = "yellow" if waits else "red" if item.get("status") == "failed" else "dim"
+    label = "needs you" if waits else item.get("outcome") or item.get("status") or "notice"
+    clean = terminal.plain if item["kind"] == "notice" else terminal.visible
+    is_command = item["kind"] == "permission" and item["title"].startswith("Run ")
+    title = "Run a command" if is_command and item["summary"] else clean(item["title"])
+    sender = " in ".join(filter(None, (item["name"], item.get("project"))))
+    repeats = f" ×{item['repeats']}" if item["repeats"] > 1 else ""
+    print(
+        style(item["id"].rjust(4), "bold"),
+        style(label.lower().ljust(9), colour),
+        title + repeats,
+        style(terminal.plain(f" {sender}, {terminal.age(item['at'])}"), "dim"),
+    )
+    summary = clean(item["summary"]).strip()
+    if whole or summary == title or not summary:
+        return
+    if not waits:
+        summary = summary.partition("\n")[0][:160]
+    elif len(item["summary"]) > 3000 and summary.endswith("…"):
+        summary += f"\nThere is more. Read it before you answer: portside inbox show {item['id']}"
+    print(terminal.indent(summary, 15))
+
+
+def show(arguments: Arguments) -> None:
+    from .. import cards
+
+    item = Api()("GET", path("inbox", arguments.id))
+    if arguments.json:
+        return terminal.print_json(item)
+    _print(item, whole=True)
+    detail = item["detail"]
+    clean = terminal.plain if item["kind"] == "notice" else terminal.visible
+    rule = detail.get("always", {}).get("allow", {}).get("description")
+    asks = "$ " + clean(detail["command"]) if "command" in detail else ""
+    parts = (
+        style(terminal.plain(detail.get("lastSaid", "")), "dim"),
+        asks
+        or cards.tool_call(detail.get("toolCall", {}))
+        or clean(detail.get("text", item["summary"])),
+        clean(detail.get("url", "")),
+        cards.form(detail.get("form", {})),
+        clean(f"{item['outcome']} {item['closedBy']}.") if "outcome" in item else "",
+        clean(f"--always would allow {rule}.") if rule and item["state"] == "open" else "",
+    )
+    for part in filter(None, parts):
+        print("\n" + terminal.indent(part, 5))
+    return None
+
+
+def _reply(arguments: Arguments, action: str, **fields: object) -> None:
+    item = Api()("POST", path("inbox", arguments.id, "answer"), present(action=action, **fields))
+    subject = item["title"]
+    if item["answer"].get("always"):
+        subject = item["detail"]["always"][action]["description"]
+    terminal.report(arguments.json, item, terminal.visible(f"{item['outcome']}: {subject}"))
+
+
+def allow(arguments: Arguments) -> None:
+    _reply(arguments, "allow", always=arguments.always)
+
+
+def deny(arguments: Arguments) -> None:
+    _reply(arguments, "deny", always=arguments.always, message=arguments.message)
+
+
+def answer(arguments: Arguments) -> None:
+    if not all("=" in field for field in arguments.field):
+        raise Failure("A field is written NAME=VALUE, such as: --field region=eu", USAGE)
+    content = dict(field.split("=", 1) for field in arguments.field)
+    _reply(arguments, "answer", text=" ".join(arguments.text) or None, content=content)
+
+
+def read(arguments: Arguments) -> None:
+    item = Api()("POST", path("inbox", arguments.id, "read"))
+    terminal.report(arguments.json, item, f"Read: {item['title']}")
+
+
+def _change(arguments: Arguments, done: str, **change: object) -> None:
+    api = Api()
+    api("PATCH", "/inbox", {"ids": [arguments.id], **change})
+    item = api("GET", path("inbox", arguments.id))
+    terminal.report(arguments.json, item, f"{done}: {item['title']}")
+
+
+def archive(arguments: Arguments) -> None:
+    _change(arguments, "Archived", archived=True)
+
+
+def snooze(arguments: Arguments) -> None:
+    import re
+    from datetime import UTC, datetime, timedelta
+
+    if not (found := re.fullmatch(r"(\d{1,5}) ?([smhd])", arguments.duration.strip().lower())):
+        raise Failure(f"'{arguments.duration}' is not a duration. Write it like 30m or 2h.", USAGE)
+    seconds = int(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400}[found[2]]
+    until = datetime.now(UTC) + timedelta(seconds=seconds)
+    _change(arguments, f"Snoozed for {found[0]}", snoozedUntil=until.isoformat())

@@ -1,0 +1,82 @@
+import os
+
+from .. import terminal
+from ..api import Api, path, present
+from ..main import Arguments, Parser
+from .agent import print_agents
+
+
+def configure(parser: Parser) -> None:
+    parser.does(list_projects)
+    parser.verb("list", "all projects, most recently used first", list_projects)
+    parser.verb("show", "one project and its agents", show).add_argument(
+        "name", metavar="NAME", nargs="?", help="by default, this folder's project"
+    )
+    adding = parser.verb("add", "make a folder a project", add)
+    changing = parser.verb("set", "change a project", change)
+    removing = parser.verb("rm", "forget a project; its folder stays", remove)
+    for verb in (adding, changing, removing):
+        verb.add_argument("name", metavar="NAME")
+    adding.add_argument("folder", metavar="FOLDER")
+    for verb in (adding, changing):
+        verb.add_argument("--context", help="such as Work or Personal")
+        verb.add_argument("--description", metavar="TEXT")
+    changing.add_argument("--name", dest="new_name", metavar="NAME", help="its new name")
+    changing.add_argument("--folder", help="where it has moved to")
+    changing.add_argument("--default-agent", metavar="AGENT", help="used where none is named")
+    removing.add_argument("--with-sessions", action="store_true", help="delete its sessions too")
+
+
+def _absolute(folder: str | None) -> str | None:
+    return folder and os.path.abspath(os.path.expanduser(folder))
+
+
+def list_projects(arguments: Arguments) -> None:
+    projects = Api()("GET", "/projects")
+    if arguments.json:
+        return terminal.print_json(projects)
+    return terminal.table(
+        ("NAME", "CONTEXT", "AGENT", "FOLDER"),
+        ((p["name"], p.get("context"), p["defaultAgent"], p["folder"]) for p in projects),
+        "No projects. A folder becomes one when a session starts in it, or with: "
+        "portside project add NAME FOLDER",
+    )
+
+
+def show(arguments: Arguments) -> None:
+    project = Api().project(arguments.name)
+    if arguments.json:
+        return terminal.print_json(project)
+    terminal.facts((key, project.get(key)) for key in ("name", "folder", "context", "description"))
+    print()
+    return print_agents(project)
+
+
+def add(arguments: Arguments) -> None:
+    body = present(
+        name=arguments.name,
+        folder=_absolute(arguments.folder),
+        context=arguments.context,
+        description=arguments.description,
+    )
+    project = Api()("POST", "/projects", body)
+    terminal.report(arguments.json, project, f"Added {project['name']} at {project['folder']}.")
+
+
+def change(arguments: Arguments) -> None:
+    body = present(
+        name=arguments.new_name,
+        folder=_absolute(arguments.folder),
+        context=arguments.context,
+        description=arguments.description,
+        defaultAgent=arguments.default_agent,
+    )
+    project = Api()("PATCH", path("projects", arguments.name), body)
+    terminal.report(arguments.json, project, f"Saved {project['name']}.")
+
+
+def remove(arguments: Arguments) -> None:
+    api = Api()
+    project = api.project(arguments.name)
+    api("DELETE", path("projects", project["name"]), withSessions=arguments.with_sessions)
+    terminal.report(arguments.json, project, f"Removed {project['name']}. Its folder is untouched.")

@@ -1,0 +1,65 @@
+from .. import terminal
+from ..api import Api, path, present
+from ..failure import USAGE, Failure
+from ..main import Arguments, Parser
+
+
+def configure(parser: Parser) -> None:
+    parser.does(list_rules).set_defaults(project=None, all=False)
+    listing = parser.verb("list", "the rules that apply in this project", list_rules).in_project()
+    listing.add_argument("--all", action="store_true", help="those of every project")
+    adding = parser.verb("add", "store a rule; deny wins over allow", add).in_project()
+    adding.add_argument("effect", choices=("allow", "deny"))
+    adding.add_argument("command", metavar="COMMAND", nargs="?", help="its first words, quoted")
+    adding.add_argument("--exact", action="store_true", help="only this very text")
+    adding.add_argument("--path", metavar="GLOB", help="files, such as '*.pem' or 'src/**'")
+    adding.add_argument("--kind", help="a kind of tool: execute, read, edit, delete, fetch, …")
+    adding.add_argument("--agent", help="only for this agent")
+    adding.add_argument("--everywhere", action="store_true", help="in every project")
+    parser.verb("rm", "remove a rule", remove).add_argument("id", metavar="ID")
+
+
+def list_rules(arguments: Arguments) -> None:
+    api, project = Api(), arguments.project
+    if not project and not arguments.all:
+        project = (api.project_here() or {}).get("name")
+    rules = api("GET", "/rules", project=project)
+    if arguments.json:
+        return terminal.print_json(rules)
+    return terminal.table(
+        ("ID", "EFFECT", "PROJECT", "AGENT", "COVERS"),
+        (
+            (
+                *(rule["id"], rule["effect"], rule["project"] or "all", rule["agent"] or "all"),
+                terminal.visible(rule["description"]),
+            )
+            for rule in rules
+        ),
+        "No rules. Add one with: portside rule add allow 'git status'",
+    )
+
+
+def add(arguments: Arguments) -> None:
+    if bool(arguments.command) + bool(arguments.path) > 1:
+        raise Failure("A rule covers a command or a path, not both. Add two rules.", USAGE)
+    if not (arguments.command or arguments.path or arguments.kind):
+        raise Failure("Say what it covers: a COMMAND, a --path or a --kind of tool.", USAGE)
+    api = Api()
+    by_command = "exact" if arguments.exact else "prefix"
+    body = present(
+        effect=arguments.effect,
+        match=by_command if arguments.command else "path" if arguments.path else "any",
+        pattern=arguments.command or arguments.path,
+        kind=arguments.kind or ("execute" if arguments.command else None),
+        project=None if arguments.everywhere else api.project(arguments.project)["name"],
+        agent=arguments.agent,
+    )
+    rule = api("POST", "/rules", body)
+    where = f"{rule['agent'] or 'every agent'} in {rule['project'] or 'every project'}"
+    done = f"Rule {rule['id']}: {rule['effect']} {rule['description']}, for {where}."
+    terminal.report(arguments.json, rule, done)
+
+
+def remove(arguments: Arguments) -> None:
+    Api()("DELETE", path("rules", arguments.id))
+    terminal.report(arguments.json, {"id": arguments.id}, f"Removed rule {arguments.id}.")

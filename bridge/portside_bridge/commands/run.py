@@ -1,0 +1,35 @@
+import os
+import sys
+
+from .. import terminal
+from ..conversation import Conversation
+from ..failure import INTERRUPTED, UNEXPECTED
+from ..main import Arguments, Parser
+from .acp import route
+
+
+def configure(parser: Parser) -> None:
+    parser.does(run)
+    parser.add_argument("agent", metavar="AGENT")
+    parser.add_argument("prompt", metavar="PROMPT", nargs="+", help="the text, or - to read stdin")
+
+
+def run(arguments: Arguments) -> int:
+    text = sys.stdin.read() if arguments.prompt == ["-"] else " ".join(arguments.prompt)
+    talk = Conversation(route(arguments.agent), start=True, quiet=arguments.json)
+    talk.session = talk.call("session/new", cwd=os.getcwd(), mcpServers=[])["sessionId"]
+    talk.aside(f"Session {talk.session}, not sandboxed.")
+    if sys.stdin.isatty():
+        talk.read_input()
+    turn, code = talk.prompt(text), UNEXPECTED
+    try:
+        reason = talk.result(turn).get("stopReason")
+    except KeyboardInterrupt:
+        talk.cancel()
+        reason, code = talk.result(turn).get("stopReason"), INTERRUPTED
+    if arguments.json:
+        text = "".join(talk.said)
+        terminal.print_json({"sessionId": talk.session, "stopReason": reason, "text": text})
+    elif reason != "end_turn":
+        talk.aside(f"The turn ended early: {reason}.", "yellow")
+    return 0 if reason == "end_turn" else code

@@ -1,0 +1,216 @@
+"""An ACP client for a person at a terminal. The agent's words go to stdout, all else to stderr."""
+
+import contextlib
+import itertools
+import json
+import queue
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from . import cards, terminal
+from .failure import USAGE, Failure
+from .link import Link
+
+Json = dict[str, Any]
+
+_KEYS = {"y": "allow_once", "a": "allow_always", "n": "reject_once"}
+_USAGE_ERRORS = (-32600, -32602, -32002)
+
+
+class Conversation:
+    def __init__(self, path: str, *, start: bool, quiet: bool = False) -> None:
+        self._events: queue.SimpleQueue[Json | str | Failure | None] = queue.SimpleQueue()
+        self._link = Link(path, self._received, start=start)
+        self._ids = itertools.count(1)
+        self._quiet = quiet
+        self._mid_line = False
+        self._tools: dict[str, Json] = {}
+        self._questions: deque[Json] = deque()
+        self._replies: dict[int, Json] = {}
+        self._unawaited: set[int] = set()
+        self.at_keyboard = False
+        self._on_line: Callable[[str], None] | None = None
+        self.session = ""
+        self.said: list[str] = []
+        self.input_ended = False
+        threading.Thread(target=self._listen, daemon=True).start()
+        hello = {"name": "portside", "title": "the terminal", "version": "1"}
+        capabilities: Json = {"elicitation": {"form": {}, "url": {}}, "session": {"notices": {}}}
+        self.call(
+            "initialize", protocolVersion=1, clientInfo=hello, clientCapabilities=capabilities
+        )
+
+    def read_input(self, on_line: Callable[[str], None] | None = None) -> None:
+        """A typed line answers the open question, if there is one, and else goes to `on_line`."""
+
+        def read() -> None:
+            with open(0, errors="replace", closefd=False) as stdin:
+                for line in stdin:
+                    self._events.put(line.rstrip("\r\n"))
+            self._events.put(None)
+
+        self._on_line, self.at_keyboard = on_line, sys.stdin.isatty()
+        threading.Thread(target=read, daemon=True).start()
+
+    def begin(self, method: str, **params: Any) -> int:
+        request_id = next(self._ids)
+        self._send(id=request_id, method=method, params=params)
+        return request_id
+
+    def call(self, method: str, **params: Any) -> Json:
+        return self.result(self.begin(method, **params))
+
+    def prompt(self, text: str) -> int:
+        content = [{"type": "text", "text": text}]
+        return self.begin("session/prompt", sessionId=self.session, prompt=content)
+
+    def prompt_unawaited(self, text: str) -> None:
+        self._unawaited.add(self.prompt(text))
+
+    @property
+    def prompting(self) -> bool:
+        return bool(self._unawaited)
+
+    def cancel(self) -> None:
+        self._send(method="session/cancel", params={"sessionId": self.session})
+
+    def result(self, request_id: int) -> Json:
+        self.until(lambda: request_id in self._replies)
+        reply = self._replies.pop(request_id)
+        self.end_line()
+        if error := reply.get("error"):
+            raise Failure(_explain(error), USAGE if error["code"] in _USAGE_ERRORS else 1)
+        return dict(reply["result"])
+
+    def until(self, reached: Callable[[], bool]) -> None:
+        while not reached():
+            event = self._events.get()
+            if isinstance(event, Failure):
+                raise event
+            if event is None:
+                self.input_ended, self.at_keyboard = True, False
+            elif isinstance(event, str):
+                self._typed(event)
+            else:
+                # An agent may send any shape. One that cannot be shown is left out.
+                with contextlib.suppress(LookupError, TypeError, AttributeError):
+                    self._message(event)
+
+    def aside(self, text: str, style: str = "dim") -> None:
+        self.end_line()
+        print(terminal.style(terminal.plain(text), style, stream=sys.stderr), file=sys.stderr)
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            print(flush=True)
+            self._mid_line = False
+
+    def _send(self, **message: Any) -> None:
+        self._link.send(json.dumps({"jsonrpc": "2.0", **message}).encode())
+
+    def _received(self, lines: bytes) -> None:
+        for line in lines.split(b"\n")[:-1]:
+            self._events.put(json.loads(line))
+
+    def _listen(self) -> None:
+        try:
+            self._link.run()
+        except Failure as failure:
+            self._events.put(failure)
+
+    def _message(self, message: Json) -> None:
+        method, params = message.get("method"), message.get("params")
+        if method is None and message["id"] in self._unawaited:
+            self._unawaited.remove(message["id"])
+            self.end_line()
+            if "error" in message:
+                self.aside(f"error: {_explain(message['error'])}", "red")
+        elif method is None:
+            self._replies[message["id"]] = message
+        elif method == "session/update":
+            self._update(message["params"]["update"])
+        elif method == "$/cancel_request":
+            if self._drop_question(message["params"]["requestId"]):
+                self.aside("Closed elsewhere.")
+                self._put_question()
+        elif "id" in message and params:
+            self._questions.append(message)
+            if len(self._questions) == 1:
+                self._put_question()
+
+    def _update(self, update: Json) -> None:
+        kind = update["sessionUpdate"]
+        if kind == "agent_message_chunk" and not update.get("_meta", {}).get("portside"):
+            text = update["content"].get("text", f"[{update['content']['type']}]")
+            self.said.append(text)
+            if not self._quiet and (shown := terminal.plain(text)):
+                print(shown, end="", flush=True)
+                self._mid_line = not shown.endswith("\n")
+        elif kind == "user_message_chunk":
+            self.aside(
+                "> " + update["content"].get("text", f"[{update['content']['type']}]"), "cyan"
+            )
+        elif kind == "notice":
+            self.aside(update["title"], "yellow")
+        elif kind in ("tool_call", "tool_call_update"):
+            call = self._tools.setdefault(update["toolCallId"], {})
+            call |= {name: value for name, value in update.items() if value is not None}
+            if (status := call.get("status")) in ("completed", "failed"):
+                del self._tools[update["toolCallId"]]
+                mark = "✓" if status == "completed" else "✗"
+                self.aside(f"{mark} {' '.join(str(call.get('title', 'tool')).split())[:200]}")
+
+    def _put_question(self) -> None:
+        if not self._questions:
+            return
+        params = self._questions[0]["params"]
+        if "toolCall" in params:
+            call = self._tools.get(params["toolCall"].get("toolCallId"), {}) | params["toolCall"]
+            detail = cards.tool_call(call)
+            title = "Run this command?" if detail.startswith("$") else f"Allow {call.get('title')}?"
+            how = "   ".join(f"[{key}] {option['name']}" for key, option in self._options().items())
+        else:
+            title = params["message"]
+            detail = terminal.visible(params.get("url", "")) or cards.form(
+                params["requestedSchema"]
+            )
+            how = "Answer it in the inbox: portside inbox"
+        if not self.at_keyboard:
+            how = "It waits in the inbox: portside inbox"
+        self.aside(terminal.visible(title), "yellow")
+        if detail:
+            print(terminal.indent(detail, 2), file=sys.stderr)
+        self.aside(terminal.visible(how), "bold")
+
+    def _options(self) -> dict[str, Json]:
+        options = cards.entries(self._questions[0]["params"].get("options"))[::-1]
+        by_kind = {option.get("kind"): option for option in options}
+        return {key: by_kind[kind] for key, kind in _KEYS.items() if kind in by_kind}
+
+    def _drop_question(self, request_id: str) -> bool:
+        """True if it was the one on show."""
+        shown = bool(self._questions) and self._questions[0]["id"] == request_id
+        self._questions = deque(each for each in self._questions if each["id"] != request_id)
+        return shown
+
+    def _typed(self, line: str) -> None:
+        if not (self.at_keyboard and self._questions and self._options()):
+            if self._on_line and line.strip():
+                self._on_line(line)
+            return
+        word = {"yes": "y", "always": "a", "no": "n"}.get(
+            line.strip().lower(), line.strip().lower()
+        )
+        if option := self._options().get(word):
+            outcome = {"outcome": "selected", "optionId": option["optionId"]}
+            self._send(id=self._questions.popleft()["id"], result={"outcome": outcome})
+        self._put_question()
+
+
+def _explain(error: Json) -> str:
+    data = error.get("data")
+    cause = data.get("details") if isinstance(data, dict) else data
+    return str(error["message"]) + (f": {cause}" if isinstance(cause, str) else "")

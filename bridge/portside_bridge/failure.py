@@ -1,0 +1,30 @@
+"""Errors that end a command, and their exit codes."""
+
+UNEXPECTED = 1
+USAGE = 2
+NO_ENDPOINT = 3
+INTERRUPTED = 130
+
+
+class Failure(Exception):
+    """Its message names the cause and the next step."""
+
+    def __init__(self, message: str, code: int = UNEXPECTED) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Unreachable(Failure):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, NO_ENDPOINT)
+
+
+def refusal(status: int, body: bytes) -> Failure:
+    """What the daemon's problem+json says."""
+    import json
+
+    try:
+        detail = json.loads(body)["detail"]
+    except (ValueError, LookupError, TypeError):
+        return Unreachable(f"The answer was HTTP {status}, and not Portside's. Check PORTSIDE_URL.")
+    return Failure(detail, USAGE if status < 500 else UNEXPECTED)

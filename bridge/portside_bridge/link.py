@@ -1,0 +1,119 @@
+"""A line-by-line connection to the daemon that outlasts the daemon.
+
+Each line going out has a number, and is kept until the daemon says that it is done with it. What
+comes in brings memos, such as the cursors. After a reconnect both go back, so the daemon carries
+on exactly where this side stood. No line is parsed here unless it has to be refused.
+"""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from . import endpoint
+from .failure import Failure, Unreachable
+from .websocket import WebSocket
+
+PROTOCOL = "portside.v1"
+# How long a request that the daemon has never seen may wait for it to come back.
+PATIENCE_SECONDS = 20.0
+
+
+def error_line(request_id: object, message: str, code: int = -32603) -> bytes:
+    error = {"code": code, "message": message}
+    return json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}).encode() + b"\n"
+
+
+def refuse(line: bytes, reason: str) -> bytes:
+    """The error that answers a line, if that is a request."""
+    try:
+        message = json.loads(line)
+        return error_line(message["id"], reason) if "method" in message else b""
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return b""
+
+
+class Link:
+    def __init__(self, path: str, deliver: Callable[[bytes], None], *, start: bool) -> None:
+        self._path = f"{path}{'&' if '?' in path else '?'}client={os.urandom(8).hex()}"
+        self._deliver = deliver
+        self._order = threading.Lock()  # lines reach the daemon in the order of their numbers
+        self._count = 0
+        self._pending: dict[int, bytes] = {}
+        self._unsent: dict[int, float] = {}
+        self._memos: dict[str, object] = {}
+        self._socket: WebSocket | None = None
+        self._connect(start=start)
+
+    @property
+    def idle(self) -> bool:
+        return not self._pending
+
+    def send(self, line: bytes) -> None:
+        with self._order:
+            self._count += 1
+            self._pending[self._count] = line
+            if socket := self._socket:
+                socket.send(b"%d %s" % (self._count, line))
+            else:
+                self._unsent[self._count] = time.monotonic()
+
+    def run(self) -> None:
+        """Delivers for ever, unless a daemon refuses to have this link back."""
+        while True:
+            assert self._socket
+            try:
+                frame = self._socket.receive()
+            except OSError:
+                lost, self._socket = self._socket, None
+                lost.close()
+                self._reconnect()
+                continue
+            header, _, lines = frame.partition(b"\n")
+            if lines:
+                self._deliver(lines)
+            control = json.loads(header)
+            for number in control["done"]:
+                self._pending.pop(number, None)
+            for name, memo in control["memos"].items():
+                if memo is None:
+                    self._memos.pop(name, None)
+                else:
+                    self._memos[name] = memo
+
+    def _connect(self, *, start: bool) -> None:
+        socket = WebSocket(endpoint.find(start=start), self._path, PROTOCOL)
+        with self._order:
+            socket.send(json.dumps({"memos": self._memos}).encode())
+            for number, line in self._pending.items():
+                socket.send(b"%d %s" % (number, line))
+            socket.send(b'{"ready":true}')
+            self._unsent.clear()
+            self._socket = socket
+
+    def _reconnect(self) -> None:
+        """Never starts a daemon: that would undo `portside daemon stop`."""
+        delay = 0.02
+        while True:
+            time.sleep(delay)
+            delay = min(delay * 1.3, 1.0)
+            try:
+                return self._connect(start=False)
+            except Unreachable as failure:
+                overdue = time.monotonic() - PATIENCE_SECONDS
+                with self._order:
+                    late = [number for number, since in self._unsent.items() if since < overdue]
+                    self._give_up(late, failure)
+            except Failure as failure:
+                with self._order:
+                    self._give_up(list(self._pending), failure)
+                raise
+
+    def _give_up(self, numbers: list[int], failure: Failure) -> None:
+        """Answers and notifications need no reply, so they go on waiting."""
+        for number in numbers:
+            self._unsent.pop(number, None)
+            if error := refuse(self._pending[number], str(failure)):
+                del self._pending[number]
+                self._deliver(error)

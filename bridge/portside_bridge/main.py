@@ -1,0 +1,107 @@
+"""Picks the command's module, and turns a failure into a message and an exit code."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Callable
+
+from . import terminal
+from .failure import INTERRUPTED, UNEXPECTED, USAGE, Failure
+
+COMMANDS = {
+    "ui": "open the web UI",
+    "inbox": "see and answer what needs you",
+    "run": "run one turn of an agent, streamed",
+    "attach": "join a session in the terminal",
+    "acp": "be a stdio ACP agent for an editor",
+    "connect": "print or merge in an editor's settings",
+    "session": "list, read, stop, delete and export sessions",
+    "project": "the folders that agents work in",
+    "agent": "a project's agents",
+    "rule": "stored allow and deny rules",
+    "token": "browser logins and limited tokens",
+    "doctor": "what works on this machine, and how to mend the rest",
+    "daemon": "the daemon's status, and stopping it",
+    "serve": "run the daemon in the foreground",
+}
+
+Arguments = argparse.Namespace
+
+
+class Parser(argparse.ArgumentParser):
+    _verbs: "argparse._SubParsersAction[Parser] | None" = None
+
+    def error(self, message: str):  # type: ignore[no-untyped-def]
+        raise Failure(f"{message}. See: {self.prog} --help", USAGE)
+
+    def does(self, action: Callable[[Arguments], int | None], *, data: bool = True) -> "Parser":
+        self.set_defaults(action=action)
+        if data:  # left unset when absent, so that it may also stand before a verb
+            self.add_argument(
+                "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON"
+            )
+        return self
+
+    def verb(self, name: str, purpose: str, action: Callable[[Arguments], int | None]) -> "Parser":
+        if self._verbs is None:
+            self._verbs = self.add_subparsers(title="commands", metavar="COMMAND")
+        verb = self._verbs.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        return verb.does(action)
+
+    def in_project(self) -> "Parser":
+        self.add_argument("--project", help="a project's name; by default, this folder's project")
+        return self
+
+
+def parser_for(command: str) -> Parser:
+    parser = Parser(prog=f"portside {command}", description=COMMANDS[command], allow_abbrev=False)
+    importlib.import_module(f"{__package__}.commands.{command}").configure(parser)
+    return parser
+
+
+def _run(argv: list[str]) -> int | None:
+    if not argv or argv[0] in ("-h", "--help", "help"):
+        print("Portside: one inbox for everything your coding agents need.\n")
+        print("usage: portside COMMAND [--help]\n")
+        print("\n".join(f"  {name:10}{purpose}" for name, purpose in COMMANDS.items()))
+        return 0
+    if argv[0] == "--version":
+        from importlib.metadata import version
+
+        print("portside", version("portside"))
+        return 0
+    command, *words = argv
+    if command not in COMMANDS:
+        import difflib
+
+        nearest = difflib.get_close_matches(command, COMMANDS, n=1)
+        hint = f"Did you mean '{nearest[0]}'?" if nearest else "See: portside --help"
+        raise Failure(f"There is no command '{command}'. {hint}", USAGE)
+    parser = parser_for(command)
+    # What follows a command's separator belongs to another program, and is not parsed.
+    separator, rest = parser.get_default("separator"), None
+    if separator in words:
+        at = words.index(separator)
+        words, rest = words[:at], words[at + 1 :]
+    arguments = parser.parse_args(words, Arguments(json=False, rest=rest))
+    return arguments.action(arguments)  # type: ignore[no-any-return]
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        code = _run(sys.argv[1:]) or 0
+        sys.stdout.flush()
+    except Failure as failure:
+        print(f"error: {terminal.plain(str(failure))}", file=sys.stderr)
+        code = failure.code
+    except KeyboardInterrupt:
+        code = INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = UNEXPECTED
+    except OSError as error:
+        print(f"error: {terminal.plain(str(error))}", file=sys.stderr)
+        code = UNEXPECTED
+    sys.exit(code)

@@ -1,0 +1,142 @@
+"""Who is calling: the owner's token, browser logins, and tokens that may only ask and tell."""
+
+import hashlib
+import hmac
+import os
+import secrets
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+
+import msgspec
+
+from . import clock
+from .errors import NotFound, Unauthorized
+from .projects import Project
+from .store import Changes, Database, Topic
+
+LOGIN_SECONDS = 300
+
+
+class Role(StrEnum):
+    OWNER = "owner"
+    AGENT = "agent"
+    APP = "app"
+    MCP = "mcp"
+
+
+@dataclass(frozen=True)
+class Caller:
+    role: Role
+    name: str
+    credential: str | None = None
+    project: str | None = None
+
+    @property
+    def in_browser(self) -> bool:
+        return self.role is Role.OWNER and self.credential is not None
+
+
+class Credential(msgspec.Struct, rename="camel", omit_defaults=True):
+    id: str
+    role: Role
+    name: str
+    project: str | None
+    made_at: datetime
+    used_at: datetime | None
+    token: str | None = None
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def _owner_token(path: Path) -> str:
+    token = path.read_text("utf-8-sig", "replace").strip() if path.exists() else ""
+    if not token:
+        token = secrets.token_urlsafe(32)
+        path.touch(mode=0o600)
+        path.write_text(token + "\n")
+    os.chmod(path, 0o600)
+    return token
+
+
+class Access:
+    """Only digests are stored and compared, so timing tells nothing about a token."""
+
+    def __init__(self, database: Database, changes: Changes, token_file: Path) -> None:
+        self._database = database
+        self._changes = changes
+        self._owner = _digest(_owner_token(token_file))
+        self._logins: dict[str, float] = {}
+        # Cookies reach every port of a host name, so the UI gets a name that nothing else has.
+        fresh = f"portside-{secrets.token_hex(6)}.localhost"
+        database.execute("INSERT OR IGNORE INTO facts VALUES ('ui_host', ?)", fresh)
+        self.ui_host: str = database.value("SELECT value FROM facts WHERE name = 'ui_host'")
+
+    def identify(self, token: str) -> Caller | None:
+        digest = _digest(token)
+        if hmac.compare_digest(digest, self._owner):
+            return Caller(Role.OWNER, "owner")
+        row = self._database.one("SELECT * FROM credentials WHERE digest = ?", digest)
+        if row is None:
+            return None
+        if clock.now() - (row["used_at"] or 0) > 60_000:
+            self._database.update("credentials", row["id"], used_at=clock.now())
+        project = row["project"] and str(row["project"])
+        return Caller(Role(row["role"]), row["name"], str(row["id"]), project)
+
+    def still_valid(self, caller: Caller) -> bool:
+        sql = "SELECT 1 FROM credentials WHERE id = ?"
+        return caller.credential is None or bool(self._database.one(sql, caller.credential))
+
+    def start_login(self) -> str:
+        """A code that works once, for a few minutes."""
+        now = time.monotonic()
+        self._logins = {code: end for code, end in self._logins.items() if end > now}
+        code = secrets.token_urlsafe(24)
+        self._logins[_digest(code)] = now + LOGIN_SECONDS
+        return code
+
+    def finish_login(self, code: str, device: str) -> Credential:
+        if self._logins.pop(_digest(code), 0) < time.monotonic():
+            raise Unauthorized("This link was used or has expired. Get a new one with: portside ui")
+        return self.issue(Role.OWNER, device, None)
+
+    def issue(self, role: Role, name: str, project: Project | None) -> Credential:
+        """The only time that the token itself is known."""
+        token = f"ps_{secrets.token_urlsafe(32)}"
+        with self._database:
+            self._database.insert(
+                "credentials",
+                digest=_digest(token),
+                role=role,
+                name=name,
+                project=project and project.id,
+                made_at=clock.now(),
+            )
+            self._changes.publish(Topic.ACCESS)
+        return msgspec.structs.replace(self.all()[0], token=token)
+
+    def all(self) -> list[Credential]:
+        rows = self._database.execute(
+            "SELECT id, role, name, (SELECT name FROM projects WHERE id = credentials.project), "
+            "made_at, used_at FROM credentials ORDER BY id DESC"
+        )
+        return [
+            Credential(
+                str(key), Role(role), name, project, clock.moment(made), used and clock.moment(used)
+            )
+            for key, role, name, project, made, used in rows
+        ]
+
+    def revoke(self, credential_id: str) -> None:
+        with self._database:
+            sql = "DELETE FROM credentials WHERE id = ?"
+            if not self._database.execute(sql, credential_id).rowcount:
+                raise NotFound(
+                    f"There is no token {credential_id}. See them all with: portside token list"
+                )
+            self._changes.publish(Topic.ACCESS)

@@ -1,0 +1,24 @@
+"""The daemon's wire: /v1 and /acp. Handlers are thin; the features do the work."""
+
+from functools import partial
+
+from starlette.routing import BaseRoute, WebSocketRoute
+
+from ..services import Services
+from . import inbox, projects, rules, sessions, sockets, system
+from .acp import endpoint
+from .routing import Operation, mount
+
+
+def operations() -> list[Operation]:
+    modules = (system, inbox, sessions, projects, rules)
+    return [operation for module in modules for operation in module.router.operations]
+
+
+def routes(services: Services) -> list[BaseRoute]:
+    return [
+        WebSocketRoute("/acp", partial(endpoint.serve, services)),
+        WebSocketRoute("/v1/sessions/{session}/acp", partial(endpoint.serve, services)),
+        WebSocketRoute("/v1/changes", partial(sockets.changes, services)),
+        *mount(operations(), services),
+    ]

@@ -1,0 +1,93 @@
+"""One connected client: what it understands, what it waits for, and what is ready for it."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ... import wire
+from ...sessions import Origin
+from ...wire import Json, RequestId
+
+_NEEDS = {
+    "plan_update": ("plan",),
+    "plan_removed": ("plan",),
+    "notice": ("session", "notices"),
+    "compaction_update": ("session", "compaction"),
+    "compaction_summary_chunk": ("session", "compaction"),
+    "subagent_update": ("subagents",),
+    "session_message": ("subagents",),
+    "session_message_chunk": ("subagents",),
+}
+
+
+@dataclass(slots=True)
+class Request:
+    origin: Origin
+    id: RequestId
+
+
+@dataclass(slots=True)
+class Batch:
+    """Sent whole or not at all, so that a bridge's memos always match what it has passed on."""
+
+    lines: list[bytes] = field(default_factory=list)
+    done: list[int] = field(default_factory=list)  # its messages that need not be sent again
+    memos: dict[str, Any] = field(default_factory=dict)  # to bring back on reconnecting
+
+    def __bool__(self) -> bool:
+        return bool(self.lines or self.done or self.memos)
+
+
+@dataclass(slots=True)
+class Waiter:
+    request: Request
+    session: str
+    then: Callable[[Request, Json], None]
+
+
+class Client:
+    def __init__(self, name: str, *, resends: bool) -> None:
+        self.name = name
+        self.resends = resends
+        self.label = "in an ACP client"
+        self.capabilities: Json = {}
+        self.auth_method = ""
+        self.waiting: dict[str, Waiter] = {}
+        self.batch = Batch()
+        self.wake = asyncio.Event()
+
+    def origin(self, number: int) -> Origin:
+        return Origin(self.name, number, self.label, self.resends)
+
+    def memo(self, name: str, value: Any) -> None:
+        if self.resends:
+            self.batch.memos[name] = value
+
+    def remember_self(self) -> None:
+        self.memo("client", [self.label, self.capabilities, self.auth_method])
+
+    def restore(self, memo: list[Any]) -> None:
+        self.label, self.capabilities, self.auth_method = memo[:3]
+
+    def respond(self, request: Request, outcome: Json) -> None:
+        self.batch.lines.append(wire.response(request.id, outcome))
+        self.batch.done.append(request.origin.number)
+        self.wake.set()
+
+    def can(self, *capability: str) -> bool:
+        return wire.dig(self.capabilities, *capability) not in (None, False)
+
+    def takes_update(self, kind: str) -> bool:
+        return kind not in _NEEDS or self.can(*_NEEDS[kind])
+
+    def takes_elicitation(self, mode: str) -> bool:
+        # An empty capability predates modes, and means forms.
+        bare = self.capabilities.get("elicitation") == {}
+        return self.can("elicitation", mode) or (bare and mode == "form")
+
+    def with_known_options(self, fields: Json) -> Json:
+        if "configOptions" not in fields or self.can("session", "configOptions", "boolean"):
+            return fields
+        options = wire.objects(fields, "configOptions")
+        return fields | {"configOptions": [o for o in options if o.get("type") != "boolean"]}

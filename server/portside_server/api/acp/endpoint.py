@@ -1,0 +1,84 @@
+"""The ACP WebSocket.
+
+A standard client gets one message per text frame. The bridge asks for the subprotocol
+`portside.v1`, in binary frames, so that it can reconnect without understanding ACP:
+
+    from the bridge   `{"memos":{…}}` first, then each message that is not done yet as
+                      `NUMBER MESSAGE`, then `{"ready":true}`, then new messages the same way
+    to the bridge     `{"done":[NUMBER…],"memos":{…}}`, then messages, one a line
+
+A memo is whatever the daemon wants back on the next connection; null deletes one.
+"""
+
+import asyncio
+import itertools
+import secrets
+
+from starlette.websockets import WebSocket
+
+from ... import wire
+from ...services import Services
+from .. import sockets
+from .client import Client
+from .connection import Connection, Target
+
+STANDARD = "acp.v1"
+BRIDGE = "portside.v1"
+_MAX_BACKLOG = 1000
+
+
+async def serve(services: Services, socket: WebSocket) -> None:
+    query, session = socket.query_params, socket.path_params.get("session")
+    target = Target(
+        agent=query.get("agent") or None,
+        folder=query.get("cwd") or None,
+        session=session and services.sessions.catalogue.get(session).id,
+    )
+    offered = socket.scope["subprotocols"]
+    protocol = next((name for name in (BRIDGE, STANDARD) if name in offered), None)
+    bridged = protocol == BRIDGE
+    name = query.get("client", "") if bridged else ""
+    client = Client(name if name.isalnum() else secrets.token_hex(8), resends=bridged)
+    connection = Connection(services, client, target)
+    ready, sent = asyncio.Event(), asyncio.Event()
+
+    async def read() -> None:
+        numbers = itertools.count()
+        if not bridged:
+            ready.set()
+        async for frame in sockets.frames(socket):
+            if isinstance(frame, str):
+                connection.receive(next(numbers), frame.encode())
+            elif bridged and frame.startswith(b"{"):
+                control = wire.loads(frame)
+                connection.restore(wire.mapping(control, "memos"))
+                if control.get("ready"):
+                    ready.set()
+            elif bridged:
+                number, _, message = frame.partition(b" ")
+                connection.receive(int(number), message)
+            while ready.is_set() and len(client.batch.lines) > _MAX_BACKLOG:
+                sent.clear()  # a client that does not read must wait before it may write more
+                await sent.wait()
+
+    async def write() -> None:
+        await ready.wait()
+        while True:
+            client.wake.clear()
+            batch = connection.next_batch()
+            sent.set()
+            if bridged and batch:
+                control = wire.dumps({"done": batch.done, "memos": batch.memos})
+                await socket.send_bytes(b"\n".join((control, *batch.lines, b"")))
+            elif batch:
+                for line in batch.lines:
+                    await socket.send_text(line.decode())
+            if client.wake.is_set():
+                await asyncio.sleep(0)  # a long replay takes turns with everything else
+            await client.wake.wait()
+
+    await socket.accept(protocol, [(b"acp-connection-id", secrets.token_hex(8).encode())])
+    try:
+        await sockets.converse(services, socket, read(), write())
+    finally:
+        connection.close()

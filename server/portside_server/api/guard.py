@@ -1,0 +1,138 @@
+"""The checks that every request passes first, and the errors that any may end in.
+
+Loopback is not authentication: other users and web pages reach it too. So a path needs the owner
+unless it is listed here, the Host must be one of ours, and a browser's Origin must be that host.
+"""
+
+import logging
+from collections.abc import Callable
+
+from starlette.requests import ClientDisconnect, HTTPConnection
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ..access import Access, Caller, Role
+from ..errors import Forbidden, Problem, Unauthorized
+
+COOKIE = "portside"
+
+_LOOPBACK_NAMES = ("127.0.0.1", "localhost", "[::1]")
+_PUBLIC = ("/v1/health", "/login")
+_PUBLIC_FOLDER = "/static/"
+_FOR_EVERY_ROLE = "/v1/inbox"
+_HEADERS = [
+    (
+        b"content-security-policy",
+        b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; "
+        b"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"cross-origin-opener-policy", b"same-origin"),
+]
+
+logger = logging.getLogger(__name__)
+
+
+def caller_of(connection: HTTPConnection) -> Caller:
+    caller: Caller = connection.scope["caller"]
+    return caller
+
+
+def place_of(connection: HTTPConnection) -> str:
+    """Where the owner is, to complete a sentence such as "Allowed …"."""
+    if caller_of(connection).in_browser:
+        return "in the browser"
+    from_command = connection.headers.get("user-agent", "").startswith("portside")
+    return "in the terminal" if from_command else "through the API"
+
+
+class Guard:
+    def __init__(
+        self, app: ASGIApp, access: Access, refuse: Callable[[HTTPConnection, Problem], Response]
+    ) -> None:
+        self._app = app
+        self._access = access
+        self._refuse = refuse
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        connection, started = HTTPConnection(scope), False
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal started
+            started = True
+            if message["type"] == "http.response.start":
+                headers = [*message.get("headers", ()), *_HEADERS]
+                if all(name != b"cache-control" for name, _ in headers):
+                    headers.append((b"cache-control", b"no-store"))
+                message["headers"] = headers
+            await send(message)
+
+        try:
+            self._check(connection)
+            return await self._app(scope, receive, send_with_headers)
+        except ClientDisconnect:
+            return None
+        except Problem as refusal:
+            problem = refusal
+        except Exception:
+            logger.exception("%s %r failed", scope.get("method", "WebSocket"), scope["path"])
+            problem = Problem(
+                "Portside hit a bug and did not finish this. Its daemon.log has the details; "
+                "`portside daemon status` says where that is."
+            )
+        if not started:
+            await self._refuse(connection, problem)(scope, receive, send_with_headers)
+        return None
+
+    def _check(self, connection: HTTPConnection) -> None:
+        scope, headers = connection.scope, connection.headers
+        host = headers.get("host", "").lower()
+        name, colon, port = host.rpartition(":")
+        name = name if colon and port.isdigit() else host
+        if name not in (*_LOOPBACK_NAMES, self._access.ui_host):
+            raise Forbidden("Portside does not answer to this host name. Use 127.0.0.1.")
+
+        acts = scope["type"] == "websocket" or scope["method"] not in ("GET", "HEAD")
+        origin = headers.get("origin")
+        if acts and origin is not None and origin != f"http://{host}":
+            raise Forbidden("This request comes from another site, so it is refused.")
+        if scope["path"] in _PUBLIC or scope["path"].startswith(_PUBLIC_FOLDER):
+            return
+
+        token = _bearer(connection)
+        if token is None and name == self._access.ui_host:
+            token = connection.cookies.get(COOKIE)
+            if token and acts and origin is None:
+                raise Forbidden("A browser login needs an Origin header to change anything.")
+        if not token:
+            raise Unauthorized(
+                "This needs a credential. Send 'Authorization: Bearer TOKEN' with the contents "
+                "of Portside's token file, or log a browser in with: portside ui"
+            )
+        if (caller := self._access.identify(token)) is None:
+            raise Unauthorized(
+                "The token is wrong or was revoked. Use the one in this daemon's token file "
+                "(check PORTSIDE_HOME), or log a browser in again with: portside ui"
+            )
+        if caller.role is not Role.OWNER and not scope["path"].startswith(_FOR_EVERY_ROLE):
+            raise only_for_owner(caller)
+        scope["caller"] = caller
+
+
+def only_for_owner(caller: Caller) -> Forbidden:
+    return Forbidden(
+        f"A token with the role '{caller.role}' may only post to the inbox and read what it "
+        "posted. This needs the owner's token."
+    )
+
+
+def _bearer(connection: HTTPConnection) -> str | None:
+    scheme, _, token = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return token.strip()
+    offered: list[str] = connection.scope.get("subprotocols", [])
+    return next((p.removeprefix("bearer.") for p in offered if p.startswith("bearer.")), None)

@@ -1,0 +1,111 @@
+"""/v1/inbox"""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from ..access import Role
+from ..errors import Forbidden, Invalid, NotFound
+from ..inbox import Answer, Filter, Item, Kind, Sender, Status, View, forms
+from .routing import Call, Input, Limit, Router, Words
+
+router = Router()
+
+
+class InboxQuery(Input):
+    view: View = View.ALL
+    project: str | None = None
+    kind: Kind | None = None
+    session: str | None = None
+    q: str = ""
+    before: str | None = None
+    limit: Limit = 100
+
+
+class NewItem(Input):
+    title: Words
+    summary: str = ""
+    status: Status | None = None
+    kind: Literal["notice", "question"] = "notice"
+    choices: list[Words] = []  # noqa: RUF012
+    project: str | None = None
+
+
+class ItemChanges(Input):
+    ids: Annotated[list[str], msgspec.Meta(max_length=1000)]
+    read: bool | UnsetType = UNSET
+    archived: bool | UnsetType = UNSET
+    snoozed_until: Annotated[datetime, msgspec.Meta(tz=True)] | UnsetType | None = UNSET
+
+
+def _own_key(call: Call) -> str | None:
+    """A limited caller sees only what it posted."""
+    return None if call.caller.role is Role.OWNER else f"token {call.caller.credential}"
+
+
+@router("GET", "/inbox", for_every_role=True)
+def list_items(call: Call, query: InboxQuery) -> list[Item]:
+    """Newest first, without `detail`. `before` is an item's id, `q` a search."""
+    own = _own_key(call)
+    project = call.services.projects.get(query.project).id if query.project and not own else None
+    wanted = Filter(
+        query.view, project, query.kind, query.session, own, query.q, query.before, query.limit
+    )
+    return call.services.inbox.find(wanted)
+
+
+@router("POST", "/inbox", status=201, for_every_role=True)
+def post_item(call: Call, body: NewItem) -> Item:
+    """Tells or asks the person something."""
+    caller, inbox = call.caller, call.services.inbox
+    if key := _own_key(call):
+        if body.project:
+            raise Forbidden("This token posts in its own project only. Leave 'project' out.")
+        source: Literal["agent", "app"] = "app" if caller.role is Role.APP else "agent"
+        sender = Sender(source, caller.name, key, caller.project)
+    else:
+        project = call.services.projects.get(body.project).id if body.project else None
+        sender = Sender("app", "script", f"owner {project}", project)
+    if body.kind == "question":
+        detail = {"form": forms.asking(body.choices)}
+        return inbox.get(inbox.ask(sender, Kind.QUESTION, body.title, body.summary, detail))
+    if body.choices:
+        raise Invalid("A notice has no choices. Set 'kind' to 'question'.", field="choices")
+    return inbox.get(inbox.tell(sender, body.title, body.summary, status=body.status))
+
+
+@router("PATCH", "/inbox")
+def change_items(call: Call, body: ItemChanges) -> None:
+    """Marks, archives or snoozes items: all of them, or none."""
+    inbox = call.services.inbox
+    with call.services.database:
+        for item in body.ids:
+            if body.read is not UNSET:
+                inbox.mark_read(item, body.read)
+            if body.archived is not UNSET:
+                inbox.archive(item, body.archived)
+            if body.snoozed_until is not UNSET:
+                inbox.snooze(item, body.snoozed_until)
+
+
+@router("GET", "/inbox/{item}", for_every_role=True)
+def get_item(call: Call, item: str) -> Item:
+    """With `detail`: all that the decision needs."""
+    if (own := _own_key(call)) and call.services.inbox.sender_of(item) != own:
+        raise NotFound(f"This token has posted no item {item}.")
+    return call.services.inbox.get(item)
+
+
+@router("POST", "/inbox/{item}/read")
+def mark_item_read(call: Call, item: str) -> Item:
+    """Marks an item as read."""
+    call.services.inbox.mark_read(item)
+    return call.services.inbox.get(item)
+
+
+@router("POST", "/inbox/{item}/answer")
+def answer_item(call: Call, item: str, body: Answer) -> Item:
+    """The first answer wins; a later one gets 409, which says who was first."""
+    return call.services.inbox.answer(item, body, call.by)

@@ -1,0 +1,185 @@
+"""/v1/projects, their agents, and /v1/harnesses."""
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from ..projects import Agent, AgentSettings, Permissions, Project, Sandbox
+from ..projects.projects import check_folder
+from ..services import Services
+from ..wire import Json
+from .routing import Call, Input, Router, given
+
+router = Router()
+
+
+class Model(msgspec.Struct):
+    harness: str
+
+
+class AgentView(msgspec.Struct, rename="camel"):
+    id: str
+    name: str
+    models: list[Model]
+    command: list[str]
+    permissions: Permissions
+    sandbox: Sandbox
+    sandboxed: bool
+    network: str
+    allow: list[str]
+    connections: list[Json]
+    configured: bool
+
+
+class ProjectView(msgspec.Struct, rename="camel", omit_defaults=True):
+    id: str
+    name: str
+    folder: str
+    default_agent: str
+    agents: list[AgentView]
+    context: str | None = None
+    description: str | None = None
+
+
+class HarnessView(msgspec.Struct, rename="camel"):
+    name: str
+    title: str
+    description: str
+    command: list[str]
+    found: bool
+    install: str
+
+
+class ProjectQuery(Input):
+    folder: str | None = None
+
+
+class NewProject(Input):
+    folder: str
+    name: str | None = None
+    context: str | None = None
+    description: str | None = None
+
+
+class ProjectChanges(Input):
+    name: str | UnsetType = UNSET
+    folder: str | UnsetType = UNSET
+    context: str | UnsetType | None = UNSET
+    description: str | UnsetType | None = UNSET
+    default_agent: str | UnsetType | None = UNSET
+
+
+class Removal(Input):
+    with_sessions: bool = False
+
+
+class NewAgent(AgentSettings):
+    name: str
+
+
+class AgentChanges(Input):
+    harness: str | UnsetType | None = UNSET
+    command: list[str] | UnsetType = UNSET
+    permissions: Permissions | UnsetType = UNSET
+    sandbox: Sandbox | UnsetType = UNSET
+
+
+def agent_view(agent: Agent) -> AgentView:
+    settings = agent.settings
+    return AgentView(
+        id=agent.id or agent.name,
+        name=agent.name,
+        models=[Model(settings.harness or "custom")],
+        command=settings.command,
+        permissions=settings.permissions,
+        sandbox=settings.sandbox,
+        sandboxed=False,
+        network="open",
+        allow=[],
+        connections=[],
+        configured=agent.id is not None,
+    )
+
+
+def project_view(services: Services, project: Project) -> ProjectView:
+    return ProjectView(
+        id=project.id,
+        name=project.name,
+        folder=project.folder,
+        default_agent=services.agents.default(project).name,
+        agents=[agent_view(agent) for agent in services.agents.all(project)],
+        context=project.context,
+        description=project.description,
+    )
+
+
+@router("GET", "/projects")
+def list_projects(call: Call, query: ProjectQuery) -> list[ProjectView]:
+    """Most recently used first. With `folder`: only the project that it lies in, if any."""
+    projects = call.services.projects
+    found = [projects.containing(check_folder(query.folder))] if query.folder else projects.all()
+    return [project_view(call.services, project) for project in found if project]
+
+
+@router("POST", "/projects", status=201)
+def add_project(call: Call, body: NewProject) -> ProjectView:
+    """With no name, it is named after its folder."""
+    project = call.services.projects.add(body.name, body.folder, body.context, body.description)
+    return project_view(call.services, project)
+
+
+@router("GET", "/projects/{project}")
+def get_project(call: Call, project: str) -> ProjectView:
+    """By name or id."""
+    return project_view(call.services, call.services.projects.get(project))
+
+
+@router("PATCH", "/projects/{project}")
+def change_project(call: Call, project: str, body: ProjectChanges) -> ProjectView:
+    """Changes the fields that are present."""
+    services, changed = call.services, given(body)
+    found = services.projects.get(project)
+    if name := changed.get("default_agent"):
+        changed["default_agent"] = services.agents.get(found, name).name
+    return project_view(services, services.projects.edit(found, **changed))
+
+
+@router("DELETE", "/projects/{project}")
+async def remove_project(call: Call, project: str, query: Removal) -> None:
+    """Never touches the folder. 409 while it has sessions, unless `withSessions` is true."""
+    found = call.services.projects.get(project)
+    await call.services.remove_project(found, call.by, with_sessions=query.with_sessions)
+
+
+@router("POST", "/projects/{project}/agents", status=201)
+def add_agent(call: Call, project: str, body: NewAgent) -> AgentView:
+    """A harness with settings, or any ACP command."""
+    settings = AgentSettings(**{k: v for k, v in given(body).items() if k != "name"})
+    found = call.services.projects.get(project)
+    return agent_view(call.services.agents.add(found, body.name, settings))
+
+
+@router("PATCH", "/projects/{project}/agents/{agent}")
+def change_agent(call: Call, project: str, agent: str, body: AgentChanges) -> AgentView:
+    """The permission mode applies at once; the rest when the agent next starts."""
+    services = call.services
+    found = services.projects.get(project)
+    before = services.agents.get(found, agent)
+    settings = msgspec.structs.replace(before.settings, **given(body))
+    after = services.agents.save(found, before.name, settings)
+    services.sessions.decide_waiting()
+    return agent_view(after)
+
+
+@router("DELETE", "/projects/{project}/agents/{agent}")
+def remove_agent(call: Call, project: str, agent: str) -> None:
+    """Its sessions can still be read."""
+    call.services.agents.remove(call.services.projects.get(project), agent)
+
+
+@router("GET", "/harnesses")
+def list_harnesses(call: Call) -> list[HarnessView]:
+    """The kinds of agent that Portside knows, and whether each is on the daemon's PATH."""
+    return [
+        HarnessView(name, each.title, each.description, each.command, each.found, each.install)
+        for name, each in call.services.harnesses.all.items()
+    ]

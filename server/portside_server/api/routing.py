@@ -1,0 +1,158 @@
+"""Declaring a /v1 route. A handler's annotations give its validation and its OpenAPI entry.
+
+Its parameters are the `call`, a `body` and a `query` (each a Struct), and the path's by name.
+"""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from .. import wire
+from ..access import Caller, Role
+from ..errors import Invalid, TooLarge, suggest
+from ..services import Services
+from . import guard
+
+MAX_BODY = 1024 * 1024
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
+Words = Annotated[str, msgspec.Meta(pattern=r"\S")]
+
+
+class Input(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    pass
+
+
+@dataclass(frozen=True)
+class Call:
+    services: Services
+    request: Request
+
+    @property
+    def caller(self) -> Caller:
+        return guard.caller_of(self.request)
+
+    @property
+    def by(self) -> str:
+        return guard.place_of(self.request)
+
+
+@dataclass(frozen=True)
+class Operation:
+    method: str
+    path: str
+    handler: Callable[..., Any]
+    status: int
+    for_every_role: bool
+
+    def annotation(self, name: str) -> Any:
+        return self.handler.__annotations__.get(name)
+
+
+class Router:
+    def __init__(self) -> None:
+        self.operations: list[Operation] = []
+
+    def __call__(
+        self, method: str, path: str, *, status: int = 200, for_every_role: bool = False
+    ) -> Callable[[Handler], Handler]:
+        def register(handler: Handler) -> Handler:
+            code = 204 if handler.__annotations__["return"] is None else status
+            self.operations.append(Operation(method, "/v1" + path, handler, code, for_every_role))
+            return handler
+
+        return register
+
+
+def mount(operations: list[Operation], services: Services) -> list[Route]:
+    by_path: dict[str, dict[str, Operation]] = {}
+    for operation in operations:
+        by_path.setdefault(operation.path, {})[operation.method] = operation
+
+    def route(path: str, methods: dict[str, Operation]) -> Route:
+        async def endpoint(request: Request) -> Response:
+            operation = methods["GET" if request.method == "HEAD" else request.method]
+            return await _run(operation, Call(services, request))
+
+        return Route(path, endpoint, methods=list(methods))
+
+    return [route(path, methods) for path, methods in by_path.items()]
+
+
+async def _run(operation: Operation, call: Call) -> Response:
+    if not operation.for_every_role and call.caller.role is not Role.OWNER:
+        raise guard.only_for_owner(call.caller)
+    arguments = dict(call.request.path_params)
+    if shape := operation.annotation("query"):
+        arguments["query"] = convert(dict(call.request.query_params), shape, strict=False)
+    if shape := operation.annotation("body"):
+        arguments["body"] = convert(await read_json(call.request), shape)
+    result = operation.handler(call, **arguments)
+    if inspect.isawaitable(result):
+        result = await result
+    if isinstance(result, Response):
+        return result
+    if result is None:
+        return Response(status_code=204)
+    content = wire.dumps(msgspec.to_builtins(result))
+    return Response(content, operation.status, media_type="application/json")
+
+
+async def read_json(request: Request) -> Any:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY:
+            raise TooLarge("The request's body is over the limit of 1 MiB. Send less.")
+    try:
+        return wire.loads(bytes(body)) if body.strip() else {}
+    except ValueError as error:
+        raise Invalid(f"The request's body cannot be read as JSON: {error}.") from None
+
+
+def convert(value: Any, shape: Any, *, strict: bool = True) -> Any:
+    try:
+        return msgspec.convert(value, shape, strict=strict)
+    except msgspec.ValidationError as error:
+        raise _explain(str(error), shape) from None
+
+
+def _explain(message: str, shape: Any) -> Invalid:
+    cause, _, place = message.partition(" - at `$.")
+    field = re.split(r"\W", place)[0] or None
+    if not field and (unknown := re.search(r"unknown field `(.*)`", cause, re.DOTALL)):
+        known = shape.__struct_encode_fields__
+        hint = suggest(unknown[1], known) or f" The fields are: {', '.join(known)}."
+        return Invalid(f"There is no field '{unknown[1][:80]}'.{hint}")
+    if missing := re.search(r"missing required field `(.*)`", cause):
+        return Invalid(f"The field '{missing[1]}' is required.", field=missing[1])
+    if "matching regex" in cause:
+        return Invalid(f"The field '{field}' must not be empty.", field=field)
+    if field and "Invalid enum value" in cause:
+        cause += f"; use one of: {', '.join(_choices(shape, field))}"
+    subject = f"The field '{field}'" if field else "The request"
+    return Invalid(f"{subject} is not right. {cause.replace('`', '')}.", field=field)
+
+
+def _choices(shape: Any, field: str) -> list[str]:
+    fields = msgspec.inspect.type_info(shape).fields  # type: ignore[attr-defined]
+    kind = next(each.type for each in fields if each.encode_name == field)
+    return [
+        str(value)
+        for option in getattr(kind, "types", [kind])
+        for value in getattr(option, "values", None) or getattr(option, "cls", [])
+    ]
+
+
+def given(body: msgspec.Struct) -> dict[str, Any]:
+    """The fields of a PATCH that are present."""
+    values = msgspec.structs.asdict(body)
+    return {name: value for name, value in values.items() if value is not msgspec.UNSET}

@@ -1,0 +1,51 @@
+"""/v1/rules"""
+
+from ..errors import Invalid
+from ..permissions import Rule, Test
+from ..permissions.rules import Effect, Match
+from .routing import Call, Input, Router
+
+router = Router()
+
+
+class RuleQuery(Input):
+    project: str | None = None
+
+
+class NewRule(Input):
+    effect: Effect
+    match: Match
+    pattern: str = ""
+    kind: str = "any"
+    project: str | None = None
+    agent: str | None = None
+
+
+@router("GET", "/rules")
+def list_rules(call: Call, query: RuleQuery) -> list[Rule]:
+    """All rules, or those that apply in one project."""
+    project = call.services.projects.get(query.project) if query.project else None
+    return call.services.rules.all(project)
+
+
+@router("POST", "/rules", status=201)
+def add_rule(call: Call, body: NewRule) -> Rule:
+    """Also answers the waiting requests that it covers. With no project, it holds everywhere."""
+    services = call.services
+    project = services.projects.get(body.project) if body.project else None
+    agent = services.agents.get(project, body.agent).name if body.agent else None
+    if body.effect == "allow" and (body.match, body.kind, project) == ("any", "any", None):
+        raise Invalid(
+            "That would allow everything everywhere. Narrow it, or give one agent the bypass mode.",
+            field="pattern",
+        )
+    test = Test(body.effect, body.kind, body.match, body.pattern.strip())
+    rule = services.rules.add(test, project, agent, call.by)
+    services.sessions.decide_waiting()
+    return rule
+
+
+@router("DELETE", "/rules/{rule}")
+def remove_rule(call: Call, rule: str) -> None:
+    """The next request that it covered is asked again."""
+    call.services.rules.remove(rule)

@@ -1,0 +1,260 @@
+"""/v1/sessions"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from datetime import datetime
+
+import msgspec
+from starlette.responses import Response, StreamingResponse
+
+from ..errors import Invalid, NotFound
+from ..guest import logfile
+from ..projects.names import name_from
+from ..sessions import Block, Origin, Status, Summary, export, profile
+from ..wire import Json
+from .routing import Call, Input, Limit, Router, Words
+
+router = Router()
+
+
+class Queued(msgspec.Struct):
+    id: str
+    text: str
+    by: str
+
+
+class SessionView(msgspec.Struct, rename="camel"):
+    id: str
+    scope: str
+    acp_session_id: str
+    acp_url: str
+    state: Status
+    title: str
+    project: str
+    agent: str
+    sandboxed: bool
+    created_at: datetime
+    updated_at: datetime
+
+
+class SessionDetail(SessionView):
+    failure: str | None
+    queue: list[Queued]
+    modes: Json | None
+    config_options: list[Json] | None
+    commands: list[Json]
+    plan: list[Json]
+    usage: Json | None
+
+
+class SessionQuery(Input):
+    project: str | None = None
+    state: Status | None = None
+    q: str = ""
+    before: str | None = None
+    limit: Limit = 100
+
+
+class NewSession(Input):
+    scope: str | None = None
+    project: str | None = None
+    agent: str | None = None
+    prompt: str = ""
+
+
+class Title(Input):
+    title: str
+
+
+class Text(Input):
+    text: Words
+
+
+class Mode(Input):
+    mode_id: str
+
+
+class Option(Input):
+    config_id: str
+    value: str | bool
+
+
+class Page(Input):
+    before: int | None = None
+    limit: Limit = 100
+
+
+class AgentLog(msgspec.Struct):
+    text: str
+
+
+def _view(call: Call, summary: Summary) -> SessionView:
+    return SessionView(
+        id=summary.id,
+        scope=summary.folder,
+        acp_session_id=summary.id,
+        acp_url=f"ws://{call.request.url.netloc}/v1/sessions/{summary.id}/acp",
+        state=summary.status,
+        title=summary.title,
+        project=summary.project,
+        agent=summary.agent,
+        sandboxed=False,
+        created_at=summary.made_at,
+        updated_at=summary.changed_at,
+    )
+
+
+@router("GET", "/sessions")
+async def list_sessions(call: Call, query: SessionQuery) -> list[SessionView]:
+    """Most recently active first. `q` searches titles and transcripts."""
+    sessions = call.services.sessions
+    if query.q:
+        await sessions.fold_all()
+    found = sessions.catalogue.find(
+        project=call.services.projects.get(query.project).id if query.project else None,
+        status=query.state,
+        search=query.q,
+        before=query.before,
+        limit=query.limit,
+    )
+    return [_view(call, summary) for summary in found]
+
+
+@router("POST", "/sessions", status=201)
+async def start_session(call: Call, body: NewSession) -> SessionDetail:
+    """Starts an agent in a folder (`scope`) or a project, and answers once it is ready."""
+    if body.project and not body.scope:
+        folder = call.services.projects.get(body.project).folder
+    elif body.scope and not body.project:
+        folder = body.scope
+    else:
+        raise Invalid("Say where to work: either 'scope', a folder, or 'project'.", field="scope")
+    session = await call.services.sessions.start(folder, body.agent, call.by)
+    if body.prompt.strip():
+        session.prompt(Origin.once(call.by), [{"type": "text", "text": body.prompt}])
+    return get_session(call, session.id)
+
+
+@router("GET", "/sessions/{session}")
+def get_session(call: Call, session: str) -> SessionDetail:
+    """By its id, or the first four or more characters of it."""
+    sessions = call.services.sessions
+    found = sessions.get(session)
+    known, state = found.profile, found.state
+    return SessionDetail(
+        *msgspec.structs.astuple(_view(call, sessions.catalogue.get(session))),
+        failure=state.failure,  # type: ignore[misc]
+        queue=[Queued(each.key, profile.text_of(each.content), each.by) for each in state.queue],
+        modes=known.modes,
+        config_options=known.config_options,
+        commands=known.commands,
+        plan=known.plan,
+        usage=known.usage,
+    )
+
+
+@router("PATCH", "/sessions/{session}")
+def rename_session(call: Call, session: str, body: Title) -> SessionDetail:
+    """From then on, the agent's own titles are ignored."""
+    call.services.sessions.get(session).rename(body.title)
+    return get_session(call, session)
+
+
+@router("DELETE", "/sessions/{session}")
+async def delete_session(call: Call, session: str) -> None:
+    """Stops the agent, and deletes the transcript and the session's inbox items."""
+    await call.services.sessions.delete(call.services.sessions.get(session), call.by)
+
+
+@router("POST", "/sessions/{session}/prompt", status=202)
+def prompt_session(call: Call, session: str, body: Text) -> SessionDetail:
+    """Starts a turn, or queues it behind the one that runs. A stopped agent is resumed."""
+    content = [{"type": "text", "text": body.text}]
+    call.services.sessions.get(session).prompt(Origin.once(call.by), content)
+    return get_session(call, session)
+
+
+@router("POST", "/sessions/{session}/cancel")
+def cancel_turn(call: Call, session: str) -> None:
+    """Cancels the running turn and withdraws its questions. Queued prompts then run."""
+    call.services.sessions.get(session).cancel(Origin.once(call.by))
+
+
+@router("POST", "/sessions/{session}/stop")
+async def stop_session(call: Call, session: str) -> SessionDetail:
+    """Ends the agent and all that it started. The next prompt resumes it."""
+    await call.services.sessions.get(session).stop(call.by)
+    return get_session(call, session)
+
+
+@router("PATCH", "/sessions/{session}/queue/{prompt}")
+def rewrite_queued(call: Call, session: str, prompt: str, body: Text) -> None:
+    """Replaces the text of a prompt that waits."""
+    call.services.sessions.get(session).rewrite_queued(prompt, body.text)
+
+
+@router("DELETE", "/sessions/{session}/queue/{prompt}")
+def remove_queued(call: Call, session: str, prompt: str) -> None:
+    """Takes back a prompt that waits."""
+    call.services.sessions.get(session).unqueue(prompt)
+
+
+@router("POST", "/sessions/{session}/mode")
+async def set_mode(call: Call, session: str, body: Mode) -> SessionDetail:
+    """One of the agent's own modes."""
+    return await _ask_agent(call, session, "session/set_mode", {"modeId": body.mode_id})
+
+
+@router("POST", "/sessions/{session}/config")
+async def set_option(call: Call, session: str, body: Option) -> SessionDetail:
+    """One of the agent's config options, such as its model."""
+    typed = {"type": "boolean"} if isinstance(body.value, bool) else {}
+    params = {"configId": body.config_id, "value": body.value, **typed}
+    return await _ask_agent(call, session, "session/set_config_option", params)
+
+
+async def _ask_agent(call: Call, session: str, method: str, params: Json) -> SessionDetail:
+    found, origin = call.services.sessions.get(session), Origin.once(call.by)
+    found.request(origin, method, params)
+    await found.result(origin)
+    return get_session(call, session)
+
+
+@router("GET", "/sessions/{session}/transcript")
+async def read_transcript(call: Call, session: str, query: Page) -> list[Block]:
+    """The last blocks, or the last before one, oldest first."""
+    found = call.services.sessions.get(session)
+    await call.services.sessions.fold(found)
+    return found.transcript.before(query.before and min(max(query.before, 1), 2**62), query.limit)
+
+
+@router("GET", "/sessions/{session}/media/{media}")
+def read_media(call: Call, session: str, media: str) -> Response:
+    """An image in the transcript."""
+    found = call.services.sessions.get(session).transcript.media(media)
+    if found is None:
+        raise NotFound(f"This session has no image {media}.")
+    return Response(found[1], media_type=found[0], headers={"Cache-Control": "private, no-cache"})
+
+
+@router("GET", "/sessions/{session}/export")
+async def export_session(call: Call, session: str) -> Response:
+    """The whole transcript as Markdown."""
+    sessions = call.services.sessions
+    found, summary = sessions.get(session), sessions.catalogue.get(session)
+    await sessions.fold(found)
+
+    async def parts() -> AsyncIterator[bytes]:
+        for part in export.markdown(summary, found.transcript, call.services.inbox):
+            yield part.encode(errors="replace")
+            await asyncio.sleep(0)
+
+    name = name_from(summary.title.encode("ascii", "ignore").decode() or summary.id)
+    headers = {"Content-Disposition": f'attachment; filename="{name}.md"'}
+    return StreamingResponse(parts(), media_type="text/markdown", headers=headers)
+
+
+@router("GET", "/sessions/{session}/log")
+def read_agent_log(call: Call, session: str) -> AgentLog:
+    """The end of what the agent printed that was not protocol."""
+    return AgentLog(logfile.tail(str(call.services.sessions.get(session).agent_log), 64 * 1024))

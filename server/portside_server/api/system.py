@@ -1,0 +1,116 @@
+"""The daemon itself, and who may reach it."""
+
+import asyncio
+import os
+import signal
+from typing import Literal
+
+import msgspec
+
+from .. import __version__, checkup
+from ..access import LOGIN_SECONDS, Credential, Role
+from ..projects.names import check_name
+from ..sessions import Status
+from ..wire import Json
+from .routing import Call, Input, Router
+
+router = Router()
+
+
+class Health(msgspec.Struct):
+    status: str
+    version: str
+
+
+class Daemon(msgspec.Struct, rename="camel"):
+    version: str
+    pid: int
+    port: int
+    state_folder: str
+    config_folder: str
+    log: str
+    sessions: dict[str, int]
+    open_requests: int
+    unread_notices: int
+
+
+class Login(msgspec.Struct, rename="camel"):
+    url: str
+    expires_in_seconds: int
+
+
+class NewToken(Input):
+    name: str
+    role: Literal["app", "agent", "mcp"] = "app"
+    project: str | None = None
+
+
+@router("GET", "/health", for_every_role=True)
+def health(call: Call) -> Health:
+    """Needs no token."""
+    return Health("ok", __version__)
+
+
+@router("GET", "/openapi.json")
+def openapi_document(call: Call) -> Json:
+    """This API, as OpenAPI 3.1."""
+    from . import openapi, operations
+
+    return openapi.document(operations())
+
+
+@router("GET", "/daemon")
+def describe_daemon(call: Call) -> Daemon:
+    """Where the daemon keeps things, and how much it holds."""
+    services, inbox = call.services, call.services.inbox.counts()
+    counts = services.sessions.catalogue.counts()
+    return Daemon(
+        version=__version__,
+        pid=os.getpid(),
+        port=services.port,
+        state_folder=str(services.home.state),
+        config_folder=str(services.home.config),
+        log=str(services.home.log),
+        sessions={status.value: n for status, n in counts.items() if status is not Status.DRAFT},
+        open_requests=inbox.open,
+        unread_notices=inbox.unread,
+    )
+
+
+@router("GET", "/doctor")
+def check_machine(call: Call) -> list[checkup.Check]:
+    """What works on the daemon's machine, and how to mend the rest."""
+    return checkup.run(call.services.home)
+
+
+@router("POST", "/daemon/stop")
+def stop_daemon(call: Call) -> None:
+    """Shuts the daemon down. Agents run on."""
+    asyncio.get_running_loop().call_soon(signal.raise_signal, signal.SIGTERM)
+
+
+@router("POST", "/logins", status=201)
+def start_login(call: Call) -> Login:
+    """A link that logs one browser in, once."""
+    access, port = call.services.access, call.request.url.port or call.services.port
+    # The code is in the fragment, which no server, log or link preview is sent.
+    return Login(f"http://{access.ui_host}:{port}/login#{access.start_login()}", LOGIN_SECONDS)
+
+
+@router("GET", "/tokens")
+def list_tokens(call: Call) -> list[Credential]:
+    """Browser logins and limited tokens, without their values."""
+    return call.services.access.all()
+
+
+@router("POST", "/tokens", status=201)
+def add_token(call: Call, body: NewToken) -> Credential:
+    """A token that may only post to the inbox and read what it posted. It is shown only here."""
+    project = call.services.projects.get(body.project) if body.project else None
+    return call.services.access.issue(Role(body.role), check_name(body.name, "a token"), project)
+
+
+@router("DELETE", "/tokens/{token}")
+def revoke_token(call: Call, token: str) -> None:
+    """Ends a browser login or a token at once."""
+    call.services.access.revoke(token)

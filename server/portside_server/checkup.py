@@ -1,0 +1,75 @@
+"""What works on this machine. `portside doctor` asks the daemon, or else runs this module."""
+
+import shutil
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from .errors import Problem
+from .projects import Harnesses
+from .settings import Home, Settings
+
+
+class Check(msgspec.Struct, omit_defaults=True):
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    fix: str = ""
+
+
+def run(home: Home) -> list[Check]:
+    no_sandbox = "none in this version: agents run with your own rights"
+    return [
+        _settings(home),
+        _sqlite(),
+        _disk(home),
+        *_harnesses(Harnesses()),
+        Check("sandbox", "warning", no_sandbox, "Keep the permission mode at 'ask'."),
+    ]
+
+
+def _settings(home: Home) -> Check:
+    try:
+        Settings.read(home.settings)
+    except Problem as problem:
+        return Check("settings", "failed", problem.detail)
+    return Check("settings", "ok", str(home.settings) if home.settings.exists() else "defaults")
+
+
+def _sqlite() -> Check:
+    try:
+        with closing(sqlite3.connect(":memory:")) as probe:
+            probe.execute("CREATE VIRTUAL TABLE words USING fts5(word)")
+            probe.execute("SELECT json_extract('{}', '$.a'), iif(1, 2, 3)")
+    except sqlite3.Error as error:
+        fix = "Use a Python whose SQLite is 3.35 or newer, with FTS5 and JSON."
+        return Check("sqlite", "failed", f"{sqlite3.sqlite_version}: {error}", fix)
+    return Check("sqlite", "ok", sqlite3.sqlite_version)
+
+
+def _disk(home: Home) -> Check:
+    existing = next(folder for folder in (home.state, *home.state.parents) if folder.exists())
+    free = shutil.disk_usage(existing).free / 2**30
+    detail = f"{free:.1f} GiB free for {home.state}"
+    return (
+        Check("disk", "ok", detail)
+        if free > 0.5
+        else Check("disk", "warning", detail, "Free some.")
+    )
+
+
+def _harnesses(harnesses: Harnesses) -> list[Check]:
+    return [
+        Check(name, "ok", shutil.which(harness.command[0]) or "" if harness.command else "built in")
+        if harness.found
+        else Check(name, "warning", "not on the PATH", f"To use it: {harness.install}")
+        for name, harness in harnesses.all.items()
+    ]
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(msgspec.json.encode(run(Home(*map(Path, sys.argv[1:])))))

@@ -1,0 +1,147 @@
+"""The daemon's process: one per home, on loopback, with a rotating log."""
+
+import argparse
+import errno
+import gc
+import json
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Callable
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from . import __version__, wire
+from .errors import Conflict, Invalid, Problem
+from .services import Services
+from .settings import Home
+
+_EXIT_CODES = {Invalid: 2, Conflict: 12}
+
+logger = logging.getLogger(__name__)
+
+
+def main(build_app: Callable[[Services], ASGIApp]) -> None:
+    parser = argparse.ArgumentParser(description="Started by `portside serve`.")
+    parser.add_argument("--state", type=Path, required=True)
+    parser.add_argument("--config", type=Path, required=True)
+    parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--detached", action="store_true", help="close stderr once it listens")
+    options = parser.parse_args()
+    home = Home(options.state.absolute(), options.config.absolute())
+    try:
+        _serve(home, options.port, build_app, detached=options.detached)
+    except Problem as problem:
+        print(f"error: {problem.detail}", file=sys.stderr)
+        sys.exit(_EXIT_CODES.get(type(problem), 1))
+    except OSError as error:
+        print(f"error: {error}. Check that Portside may write there.", file=sys.stderr)
+        sys.exit(1)
+
+
+def _serve(
+    home: Home, port: int, build_app: Callable[[Services], ASGIApp], *, detached: bool
+) -> None:
+    for folder in (home.state, home.config, home.sessions):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    os.chdir("/")
+    lock = _take_lock(home)
+    sockets = _bind(port)
+    port = sockets[0].getsockname()[1]
+    _start_log(home, to_stderr=not detached)
+    services = Services(home, port)
+    config = uvicorn.Config(
+        build_app(services),
+        loop="uvloop",
+        http="httptools",
+        ws="websockets-sansio",
+        ws_max_size=wire.MAX_MESSAGE + 1024,  # room for the bridge's line numbers
+        ws_per_message_deflate=False,
+        ws_ping_timeout=120,
+        lifespan="on",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=3,
+    )
+    config.load()
+    gc.freeze()
+    for listener in sockets:
+        listener.listen(512)
+    # Clients trust the port only while the lock is held, so no stranger is ever sent the token.
+    os.write(lock, json.dumps({"pid": os.getpid(), "port": port}).encode())
+    logger.info("Portside %s listens on 127.0.0.1:%d. Open it with: portside ui", __version__, port)
+    if detached:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        # uvicorn shuts down cleanly, then passes the signal on to here.
+        signal.signal(number, lambda *_: sys.exit(0))
+    try:
+        uvicorn.Server(config).run(sockets)
+    except Exception:
+        logger.exception("The daemon failed")
+        raise
+    finally:
+        logger.info("Stopped. Running agents go on, and the next daemon picks them up.")
+
+
+def _take_lock(home: Home) -> int:
+    lock = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        os.lockf(lock, os.F_TLOCK, 0)
+    except OSError:
+        try:
+            other = json.loads(home.lock.read_text())
+            which = f" (process {other['pid']}, port {other['port']})"
+        except ValueError:
+            which = ""
+        raise Conflict(
+            f"A daemon is already running for {home.state}{which}. Use that one, or end it "
+            "with: portside daemon stop"
+        ) from None
+    os.ftruncate(lock, 0)
+    return lock
+
+
+def _bind(port: int) -> list[socket.socket]:
+    """Browsers try [::1] first for a *.localhost name, so that must be ours too, if it exists."""
+    sockets: list[socket.socket] = []
+    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        try:
+            listener = socket.socket(family, socket.SOCK_STREAM)
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind((address, sockets[0].getsockname()[1] if sockets else port))
+        except OSError as error:
+            if sockets and error.errno != errno.EADDRINUSE:
+                break
+            raise Invalid(
+                f"Port {port} on {address} cannot be used: {error.strerror}. End the program "
+                "that has it, or set PORTSIDE_PORT to a free one."
+            ) from None
+        sockets.append(listener)
+    return sockets
+
+
+def _start_log(home: Home, *, to_stderr: bool) -> None:
+    home.log.touch(mode=0o600)
+    handlers: list[logging.Handler] = [
+        RotatingFileHandler(home.log, maxBytes=5 * 2**20, backupCount=2, encoding="utf-8")
+    ]
+    if to_stderr:
+        handlers.append(logging.StreamHandler())
+    logging.Formatter.converter = time.gmtime
+    logging.basicConfig(
+        level=logging.INFO,
+        format="%(asctime)s %(levelname)s %(message)s",
+        datefmt="%Y-%m-%dT%H:%M:%SZ",
+        handlers=handlers,
+    )
+    logging.getLogger("uvicorn").setLevel(logging.WARNING)

@@ -1,0 +1,57 @@
+"""Refusals. Each names its cause and the next step, in words fit to show to a person."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Problem(Exception):
+    """Becomes problem+json over HTTP, and a JSON-RPC error over ACP."""
+
+    status = 500
+
+    def __init__(self, detail: str, *, field: str | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.field = field
+
+
+class Invalid(Problem):
+    status = 400
+
+
+class Unauthorized(Problem):
+    status = 401
+
+
+class Forbidden(Problem):
+    status = 403
+
+
+class NotFound(Problem):
+    status = 404
+
+
+class Conflict(Problem):
+    status = 409
+
+
+class TooLarge(Problem):
+    status = 413
+
+
+class TooMany(Problem):
+    status = 429
+
+
+class AgentFailed(Problem):
+    status = 502
+
+
+class StorageFailed(Problem):
+    status = 507
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence naming the nearest known word, with a leading space, or nothing."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""

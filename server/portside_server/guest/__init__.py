@@ -1,0 +1,15 @@
+"""Programs that run beside an agent, or as one.
+
+They use the standard library only and import nothing from the rest of Portside, so they start in
+a bare interpreter and can be mounted alone into a sandbox.
+"""
+
+import os
+import sys
+
+
+def command(program: str) -> list[str]:
+    """Runs a guest's `main` in an interpreter that ignores site-packages and PYTHON* variables."""
+    parent = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    code = f"import sys; sys.path.append({parent!r}); from guest.{program} import main; main()"
+    return [sys.executable, "-I", "-S", "-c", code]

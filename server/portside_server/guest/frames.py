@@ -1,0 +1,39 @@
+"""The protocol between a daemon and a keeper: a kind, a number, and a payload.
+
+A keeper outlives the daemon that started it, so a new daemon meets old keepers. Frames are only
+ever added, either side ignores a kind that it does not know, and HELLO says which version speaks.
+"""
+
+import struct
+
+VERSION = 1
+
+# From the daemon.
+LAUNCH = b"L"  # payload: marshalled (argv, environment, folder); the first frame, once
+READ = b"R"  # send the output from offset `number`
+INPUT = b"I"  # write the payload to the agent, unless input `number` was taken before
+COMMITTED = b"C"  # the output before offset `number` is stored
+STOP = b"S"
+
+# From the keeper.
+HELLO = b"H"  # number: the keeper's version; payload: the agent's process id
+OUTPUT = b"O"  # number: the last input taken; payload: the next bytes of output
+
+_HEADER = struct.Struct("!cQI")
+
+
+def pack(kind: bytes, number: int = 0, payload: bytes = b"") -> bytes:
+    return _HEADER.pack(kind, number, len(payload)) + payload
+
+
+def unpack(buffer: bytearray) -> list[tuple[bytes, int, bytes]]:
+    """Removes the whole frames from the front of `buffer`."""
+    frames = []
+    while len(buffer) >= _HEADER.size:
+        kind, number, size = _HEADER.unpack_from(buffer)
+        end = _HEADER.size + size
+        if len(buffer) < end:
+            break
+        frames.append((kind, number, bytes(buffer[_HEADER.size : end])))
+        del buffer[:end]
+    return frames

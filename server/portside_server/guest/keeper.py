@@ -1,0 +1,232 @@
+"""Holds one agent's pipes, so that the agent outlives the daemon.
+
+The keeper's stdin is a listening unix socket, and its argument a folder of its own. Output goes to
+the spool there before it goes to the daemon. When the agent ends, the keeper leaves an `exit` file
+and exits too; the daemon reads the rest from the folder, whenever it comes to look.
+"""
+
+import marshal
+import os
+import select
+import signal
+import socket
+import sys
+import time
+
+from . import frames, logfile, processes, spool
+
+EXIT_FILE = "exit"  # a line with the status (empty if it was told to stop), then its last stderr
+STOP_GRACE = 2.0
+_READ_SIZE = 256 * 1024
+_FOLDER_CHECK = 30.0
+_STDERR_TAIL = 2000
+
+
+class Agent:
+    def __init__(self, argv: list[str], environment: dict[str, str], folder: str) -> None:
+        os.chdir(folder)
+        (their_in, self.stdin), (self.stdout, their_out) = os.pipe(), os.pipe()
+        self.stderr, their_err = os.pipe()
+        theirs = (their_in, their_out, their_err)
+        self.pid = os.posix_spawn(
+            argv[0],
+            argv,
+            environment,
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, n) for n, fd in enumerate(theirs)],
+            setpgroup=0,
+            setsigmask=(),
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP),
+        )
+        os.chdir("/")
+        for fd in theirs:
+            os.close(fd)
+        for fd in (self.stdin, self.stdout, self.stderr):
+            os.set_blocking(fd, False)
+
+
+class Keeper:
+    def __init__(self, folder: str, log: str, listener: socket.socket, wakeup: int) -> None:
+        self.folder, self.log, self.listener, self.wakeup = folder, log, listener, wakeup
+        self.spool = spool.Spool(folder)
+        self.unspooled = b""
+        self.stderr_tail = b""
+        self.to_agent = bytearray()
+        self.last_input = 0
+        self.kill_at: float | None = None
+        self.strays: list[int] = []
+        self.daemon: socket.socket | None = listener.accept()[0]
+        self.from_daemon, self.to_daemon = bytearray(), bytearray()
+        self.offset: int | None = None
+
+        while not (first := frames.unpack(self.from_daemon)):
+            data = self.daemon.recv(_READ_SIZE)
+            if not data:
+                sys.exit(1)
+            self.from_daemon += data
+        self.agent = Agent(*marshal.loads(first[0][2]))
+        self.pipes = [self.agent.stdout, self.agent.stderr]
+        self.greet(self.daemon)
+        self.obey(first[1:])
+
+    def run(self) -> int:
+        """Returns the agent's exit status; a negative one is a signal."""
+        while True:
+            self.send()
+            readers = [self.wakeup, self.listener.fileno()]
+            if not self.unspooled:  # with a full disk the agent waits, and loses nothing
+                readers += self.pipes
+            writers = [self.agent.stdin] if self.to_agent else []
+            if self.daemon:
+                readers.append(self.daemon.fileno())
+                if self.to_daemon or (self.offset is not None and self.offset < self.spool.end):
+                    writers.append(self.daemon.fileno())
+            patience = 0.25 if self.kill_at or self.unspooled else _FOLDER_CHECK
+            readable, writable, _ = select.select(readers, writers, [], patience)
+
+            if self.daemon and self.daemon.fileno() in readable:
+                self.receive(self.daemon)
+            if self.to_agent:
+                self.feed()
+            for pipe in readable:
+                if pipe in self.pipes:
+                    self.drain(pipe)
+            if self.unspooled:
+                self.store(b"")
+            if self.listener.fileno() in readable:
+                self.hang_up()
+                self.greet(self.listener.accept()[0])
+            if self.wakeup in readable:
+                if signal.SIGTERM in os.read(self.wakeup, 256):
+                    self.stop()
+                pid, status = os.waitpid(self.agent.pid, os.WNOHANG)
+                if pid:
+                    return self.finish(status)
+            if not readable and not writable and not os.path.isdir(self.folder):
+                self.stop()
+            if self.kill_at and time.monotonic() > self.kill_at:
+                processes.signal_all(self.agent.pid, self.strays, signal.SIGKILL)
+
+    def greet(self, daemon: socket.socket) -> None:
+        daemon.setblocking(False)
+        self.daemon = daemon
+        self.to_daemon += frames.pack(frames.HELLO, frames.VERSION, b"%d" % self.agent.pid)
+
+    def hang_up(self) -> None:
+        if self.daemon:
+            self.daemon.close()
+        self.daemon = self.offset = None
+        self.from_daemon.clear()
+        self.to_daemon.clear()
+
+    def receive(self, daemon: socket.socket) -> None:
+        try:
+            data = daemon.recv(_READ_SIZE)
+        except OSError:
+            data = b""
+        if not data:
+            return self.hang_up()
+        self.from_daemon += data
+        return self.obey(frames.unpack(self.from_daemon))
+
+    def obey(self, orders: list[tuple[bytes, int, bytes]]) -> None:
+        for kind, number, payload in orders:
+            if kind == frames.INPUT and number > self.last_input and not self.kill_at:
+                self.last_input = number
+                self.to_agent += payload
+            elif kind == frames.READ:
+                self.offset = number
+            elif kind == frames.COMMITTED:
+                self.spool.trim(number)
+            elif kind == frames.STOP:
+                self.stop()
+
+    def send(self) -> None:
+        if not self.to_daemon and self.offset is not None and self.offset < self.spool.end:
+            self.offer(spool.read(self.folder, self.offset, _READ_SIZE))
+        if self.daemon and self.to_daemon:
+            try:
+                del self.to_daemon[: self.daemon.send(self.to_daemon)]
+            except BlockingIOError:
+                pass
+            except OSError:
+                self.hang_up()
+
+    def offer(self, data: bytes) -> None:
+        assert self.offset is not None
+        self.to_daemon += frames.pack(frames.OUTPUT, self.last_input, data)
+        self.offset += len(data)
+
+    def feed(self) -> None:
+        try:
+            del self.to_agent[: os.write(self.agent.stdin, self.to_agent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.to_agent.clear()
+
+    def drain(self, pipe: int) -> bool:
+        try:
+            data = os.read(pipe, _READ_SIZE)
+        except BlockingIOError:
+            return False
+        if not data:
+            self.pipes.remove(pipe)
+        elif pipe == self.agent.stdout:
+            self.store(data)
+        else:
+            self.stderr_tail = (self.stderr_tail + data)[-_STDERR_TAIL:]
+            logfile.append(self.log, data)
+        return bool(data)
+
+    def store(self, data: bytes) -> None:
+        data = self.unspooled + data
+        caught_up = self.offset == self.spool.end and not self.to_daemon
+        written = self.spool.append(data)
+        self.unspooled = data[written:]
+        if caught_up and written:
+            self.offer(data[:written])
+
+    def stop(self) -> None:
+        if self.kill_at:
+            return
+        self.feed()
+        self.to_agent.clear()
+        self.strays = processes.descendants(self.agent.pid)
+        os.close(self.agent.stdin)
+        processes.signal_all(self.agent.pid, self.strays, signal.SIGTERM)
+        self.kill_at = time.monotonic() + STOP_GRACE
+
+    def finish(self, status: int) -> int:
+        processes.signal_all(self.agent.pid, self.strays, signal.SIGKILL)
+        # No wait for the pipes to close: a process that left the group may hold them for ever.
+        for pipe in list(self.pipes):
+            for _ in range(16):
+                if not self.drain(pipe):
+                    break
+        return os.waitstatus_to_exitcode(status)
+
+
+def main() -> None:
+    folder, log = sys.argv[1:]
+    if os.fork():
+        os._exit(0)  # the keeper is nobody's child
+    wakeup, alarm = os.pipe()
+    os.set_blocking(alarm, False)
+    signal.set_wakeup_fd(alarm)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    listener = socket.socket(fileno=0)
+    try:
+        keeper = Keeper(folder, log, listener, wakeup)
+    except OSError as error:
+        report = b"127\n" + str(error).encode(errors="replace")
+    else:
+        try:
+            status = keeper.run()
+            report = b"\n" if keeper.kill_at else b"%d\n%s" % (status, keeper.stderr_tail)
+        except BaseException:
+            processes.signal_all(keeper.agent.pid, keeper.strays, signal.SIGKILL)
+            raise
+    with open(f"{folder}/{EXIT_FILE}", "wb") as file:
+        file.write(report)
+    os._exit(0)

@@ -1,0 +1,31 @@
+"""Ending a process together with all that it started."""
+
+import os
+
+
+def descendants(root: int) -> list[int]:
+    """Also those in other process groups, where agents tend to put their tools."""
+    import subprocess  # slow to import, and needed only at the end
+
+    try:
+        listing = subprocess.run(
+            ["ps", "-A", "-o", "pid=", "-o", "ppid="], capture_output=True, timeout=5, check=True
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return []
+    children: dict[int, list[int]] = {}
+    for line in listing.splitlines():
+        pid, parent = map(int, line.split())
+        children.setdefault(parent, []).append(pid)
+    found = list(children.get(root, []))
+    for pid in found:
+        found += children.get(pid, [])
+    return found
+
+
+def signal_all(group: int, others: list[int], number: int) -> None:
+    for target in (-group, *others):
+        try:
+            os.kill(target, number)
+        except (ProcessLookupError, PermissionError):
+            continue

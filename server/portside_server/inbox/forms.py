@@ -1,0 +1,129 @@
+"""A question's form: a flat JSON schema, as in ACP's elicitation."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from .. import wire
+from ..errors import Invalid
+from ..wire import Json
+
+
+@dataclass(frozen=True)
+class Choice:
+    value: str
+    title: str
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    title: str
+    type: str
+    required: bool
+    choices: list[Choice]
+    schema: Json
+
+
+def asking(choices: list[str]) -> Json:
+    """The form of a plain question: one answer, free or from `choices`."""
+    answer: Json = {"type": "string", "title": "Answer", **({"enum": choices} if choices else {})}
+    return {"type": "object", "properties": {"answer": answer}, "required": ["answer"]}
+
+
+def fields(form: Any) -> list[Field]:
+    required = wire.dig(form, "required")
+    return [
+        Field(
+            name=name,
+            title=wire.string(schema, "title") or name,
+            type=wire.string(schema, "type") or "string",
+            required=isinstance(required, list) and name in required,
+            choices=_choices(wire.mapping(schema, "items") or schema),
+            schema=schema,
+        )
+        for name, schema in wire.mapping(form, "properties").items()
+        if isinstance(schema, dict)
+    ]
+
+
+def _choices(schema: Json) -> list[Choice]:
+    if isinstance(plain := schema.get("enum"), list):
+        return [Choice(str(value), str(value)) for value in plain]
+    return [
+        Choice(value, wire.string(option, "title") or value, wire.string(option, "description"))
+        for option in wire.objects(schema, "oneOf") or wire.objects(schema, "anyOf")
+        if (value := wire.string(option, "const"))
+    ]
+
+
+def from_text(form: Any, text: str) -> Json:
+    """One typed answer fills the form's only field, or its only required one."""
+    known = fields(form)
+    candidates = [field for field in known if field.required] or known
+    if len(candidates) > 1:
+        example = " ".join(f"--field {field.name}=…" for field in candidates)
+        raise Invalid(f"This question has several fields. Answer each of them: {example}")
+    return {field.name: text for field in candidates}
+
+
+def check(form: Any, content: Json) -> Json:
+    """The content with each value in its field's type. Text may stand for any type."""
+    known = {field.name: field for field in fields(form)}
+    for name in content.keys() - known.keys():
+        raise Invalid(f"The form has no field '{name}'. Its fields are: {', '.join(known)}.")
+    checked = {}
+    for name, field in known.items():
+        value = content.get(name)
+        if value in (None, "", []):
+            value = field.schema.get("default")
+        if value not in (None, "", []):
+            checked[name] = _value(field, value)
+        elif field.required:
+            raise Invalid(f"{field.title} needs an answer.", field=name)
+    return checked
+
+
+def _value(field: Field, value: Any) -> Any:
+    if field.type == "array":
+        parts = value if isinstance(value, list) else str(value).split(",")
+        _bound(field, len(parts), "minItems", "maxItems", " choices")
+        return [_choice(field, part) for part in parts]
+    if field.type == "boolean":
+        word = str(value).strip().lower()
+        if word not in ("true", "yes", "y", "false", "no", "n"):
+            raise Invalid(f"{field.title} must be yes or no.", field=field.name)
+        return word in ("true", "yes", "y")
+    if field.type in ("integer", "number"):
+        try:
+            number = int(str(value)) if field.type == "integer" else float(str(value))
+            if not math.isfinite(number):
+                raise ValueError
+        except (ValueError, OverflowError):
+            wanted = "a whole number" if field.type == "integer" else "a number"
+            raise Invalid(f"{field.title} must be {wanted}.", field=field.name) from None
+        _bound(field, number, "minimum", "maximum", "")
+        return number
+    # `pattern` is left to the asker to check: its regular expression could stall the daemon.
+    _bound(field, len(str(value)), "minLength", "maxLength", " characters")
+    return _choice(field, value)
+
+
+def _choice(field: Field, value: Any) -> str:
+    if not field.choices or any(choice.value == value for choice in field.choices):
+        return str(value)
+    typed = str(value).strip().casefold()
+    for choice in field.choices:
+        if typed in (choice.value.casefold(), choice.title.casefold()):
+            return choice.value
+    titles = ", ".join(choice.title for choice in field.choices)
+    raise Invalid(f"{field.title} must be one of: {titles}.", field=field.name)
+
+
+def _bound(field: Field, amount: float, least: str, most: str, unit: str) -> None:
+    low, high = field.schema.get(least), field.schema.get(most)
+    if isinstance(low, int | float) and amount < low:
+        raise Invalid(f"{field.title} needs at least {low}{unit}.", field=field.name)
+    if isinstance(high, int | float) and amount > high:
+        raise Invalid(f"{field.title} takes at most {high}{unit}.", field=field.name)

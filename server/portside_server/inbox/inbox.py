@@ -1,0 +1,257 @@
+"""Opening, answering and tidying inbox items."""
+
+import asyncio
+import sqlite3
+import time
+from collections import deque
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from .. import clock, wire
+from ..errors import Conflict, Invalid, TooMany
+from ..store import Changes, Database, Topic
+from ..text import clip, one_line
+from ..wire import Json
+from . import forms, queries
+from .items import Answer, Counts, Item, Kind, Sender, State, Status
+
+MAX_OPEN = 100
+MAX_NOTICES_A_MINUTE = 60
+MAX_TITLE = 200
+MAX_SUMMARY = 4000
+
+# Is given the answered item and its ref. By raising, it refuses the answer.
+Listener = Callable[[Item, str], None]
+
+
+class Inbox:
+    def __init__(self, database: Database, changes: Changes) -> None:
+        self._database = database
+        self._changes = changes
+        self._listeners: dict[str, Listener] = {}
+        self._posted: dict[str, deque[float]] = {}
+        self._alarm: asyncio.TimerHandle | None = None
+
+    def listen(self, topic: str, listener: Listener) -> None:
+        self._listeners[topic] = listener
+
+    def find(self, wanted: queries.Filter) -> list[Item]:
+        return queries.find(self._database, wanted)
+
+    def get(self, item_id: str) -> Item:
+        return queries.whole(queries.row(self._database, item_id))
+
+    def sender_of(self, item_id: str) -> str:
+        return str(queries.row(self._database, item_id)["sender"])
+
+    def counts(self) -> Counts:
+        return queries.counts(self._database)
+
+    def ask(
+        self,
+        sender: Sender,
+        kind: Kind,
+        title: str,
+        summary: str,
+        detail: Json,
+        *,
+        topic: str | None = None,
+        ref: str | None = None,
+    ) -> str:
+        waiting = "SELECT count(*) FROM items WHERE state = 'open' AND sender = ?"
+        if self._database.value(waiting, sender.key) >= MAX_OPEN:
+            raise TooMany(
+                f"{sender.name} is at the limit of {MAX_OPEN} open requests. "
+                "Wait until some are answered."
+            )
+        content = self._content(title, summary, detail)
+        return self._add(sender, kind=kind, state=State.OPEN, topic=topic, ref=ref, **content)
+
+    def tell(
+        self,
+        sender: Sender,
+        title: str,
+        summary: str = "",
+        *,
+        status: Status | None = None,
+        ref: str | None = None,
+        detail: Json | None = None,
+    ) -> str:
+        """A notice with the same `ref` (by default, its title) as one in view folds into that."""
+        self._count_notice(sender)
+        content = self._content(title, summary, detail or {}) | {"status": status}
+        ref = ref or content["title"]
+        earlier = self._database.one(
+            "SELECT id, repeats FROM items "
+            "WHERE sender = ? AND ref = ? AND state = 'notice' AND archived = 0",
+            sender.key,
+            ref,
+        )
+        if earlier is None:
+            return self._add(sender, kind=Kind.NOTICE, state=State.NOTICE, ref=ref, **content)
+        self._update(earlier["id"], read=False, repeats=earlier["repeats"] + 1, **content)
+        return str(earlier["id"])
+
+    def answer(self, item_id: str, answer: Answer, by: str, *, automatic: bool = False) -> Item:
+        """The first answer wins; a later one is told who was first."""
+        with self._database:
+            row = self._open_row(item_id)
+            answer = _settle(queries.whole(row), answer)
+            encoded = msgspec.json.encode(answer)
+            self._close(row, State.ANSWERED, _outcome(row, answer), by)
+            self._update(row["id"], answer=encoded, automatic=automatic)
+            item = self.get(item_id)
+            if listener := self._listeners.get(row["topic"]):
+                listener(item, row["ref"])
+        return item
+
+    def withdraw(self, item_id: str, reason: str, by: str) -> None:
+        with self._database:
+            self._close(self._open_row(item_id), State.WITHDRAWN, reason, by)
+
+    def waiting(self, sender_key: str) -> dict[str, str]:
+        """The ids of a sender's open requests, by their refs."""
+        sql = "SELECT ref, id FROM items WHERE state = 'open' AND sender = ? ORDER BY id"
+        return {ref: str(item) for ref, item in self._database.execute(sql, sender_key)}
+
+    def mark_read(self, item_id: str, read: bool = True) -> None:
+        self._update(queries.row(self._database, item_id)["id"], read=read)
+
+    def mark_seen(self, sender_key: str, ref: str) -> None:
+        """For a notice whose news has reached the person another way."""
+        with self._database:
+            sql = "UPDATE items SET read = 1 WHERE sender = ? AND ref = ? AND read = 0"
+            if self._database.execute(sql, sender_key, ref).rowcount:
+                self._changes.publish(Topic.INBOX)
+
+    def archive(self, item_id: str, archived: bool = True) -> None:
+        row = queries.row(self._database, item_id)
+        if row["state"] == State.OPEN:
+            raise Conflict(f"“{row['title']}” is waiting for an answer. Answer it or snooze it.")
+        if row["state"] == State.NOTICE:
+            self._update(row["id"], archived=archived, snoozed_until=None)
+
+    def snooze(self, item_id: str, until: datetime | None) -> None:
+        row = queries.row(self._database, item_id)
+        if row["closed_at"]:
+            raise Conflict(f"“{row['title']}” is closed, so there is nothing to come back to.")
+        if until and clock.milliseconds(until) <= clock.now():
+            raise Invalid("That time has passed. Choose one in the future.", field="snoozedUntil")
+        self._update(row["id"], snoozed_until=until and clock.milliseconds(until), archived=False)
+        self._database.after_commit(self.wake_snoozed)
+
+    def wake_snoozed(self) -> None:
+        """Brings back what is due, and sets the alarm for the next."""
+        self.close()
+        soonest = self._database.value(
+            "SELECT min(snoozed_until) FROM items WHERE snoozed_until IS NOT NULL"
+        )
+        if soonest is None:
+            return
+        # Timers stand still while a laptop sleeps, so the clock is read at least once a minute.
+        delay = min(max((soonest - clock.now()) / 1000, 0.05), 60)
+        self._alarm = asyncio.get_running_loop().call_later(delay, self.wake_snoozed)
+        with self._database:
+            if self._database.execute(
+                "UPDATE items SET snoozed_until = NULL, read = 0, "
+                "at = iif(state = 'notice', snoozed_until, at) WHERE snoozed_until <= ?",
+                clock.now(),
+            ).rowcount:
+                self._changes.publish(Topic.INBOX)
+
+    def forget_session(self, session: str) -> None:
+        self._database.execute("DELETE FROM items WHERE session = ?", session)
+        self._changes.publish(Topic.INBOX)
+
+    def close(self) -> None:
+        if self._alarm:
+            self._alarm.cancel()
+
+    def _content(self, title: str, summary: str, detail: Json) -> dict[str, Any]:
+        if len(summary) > MAX_SUMMARY:
+            detail = {"text": summary, **detail}
+        return {
+            "title": one_line(title, MAX_TITLE),
+            "summary": clip(summary, MAX_SUMMARY),
+            "detail": wire.dumps(detail),
+            "at": clock.now(),
+        }
+
+    def _add(self, sender: Sender, **values: Any) -> str:
+        with self._database:
+            item_id = self._database.insert(
+                "items",
+                source=sender.source,
+                name=sender.name,
+                sender=sender.key,
+                project=sender.project,
+                session=sender.session,
+                **values,
+            )
+            self._changes.publish(Topic.INBOX)
+        return str(item_id)
+
+    def _update(self, row_id: int, **values: Any) -> None:
+        with self._database:
+            self._database.update("items", row_id, **values)
+            self._changes.publish(Topic.INBOX)
+
+    def _open_row(self, item_id: str) -> sqlite3.Row:
+        row = queries.row(self._database, item_id)
+        if row["state"] == State.NOTICE:
+            raise Conflict(f"Item {item_id} is a notice, which takes no answer.")
+        if row["state"] != State.OPEN:
+            raise Conflict(f"This request is already closed: {row['outcome']} {row['closed_by']}.")
+        return row
+
+    def _close(self, row: sqlite3.Row, state: State, outcome: str, by: str) -> None:
+        self._update(
+            row["id"],
+            state=state,
+            outcome=outcome,
+            closed_by=by,
+            closed_at=clock.now(),
+            read=True,
+            archived=True,
+            snoozed_until=None,
+        )
+
+    def _count_notice(self, sender: Sender) -> None:
+        since = time.monotonic() - 60
+        self._posted = {key: times for key, times in self._posted.items() if times[-1] > since}
+        times = self._posted.setdefault(sender.key, deque(maxlen=MAX_NOTICES_A_MINUTE))
+        if len(times) == MAX_NOTICES_A_MINUTE and times[0] > since:
+            raise TooMany(
+                f"{sender.name} is at the limit of {MAX_NOTICES_A_MINUTE} notices a minute. "
+                "Wait a little, or send one summary."
+            )
+        times.append(time.monotonic())
+
+
+def _settle(item: Item, answer: Answer) -> Answer:
+    """The answer in its stored form, or the reason why it does not fit the request."""
+    if item.kind is Kind.PERMISSION:
+        if answer.action == "answer":
+            raise Invalid(f"Item {item.id} asks for permission. Allow it or deny it.")
+        return answer
+    if answer.always:
+        raise Invalid(f"Item {item.id} is a question, and a rule cannot answer those.")
+    if answer.action == "deny":
+        return answer
+    form = wire.dig(item.detail, "form")
+    if answer.action == "allow" and forms.fields(form):
+        raise Invalid(
+            f"Item {item.id} is a question. Reply with: portside inbox answer {item.id} TEXT"
+        )
+    typed = forms.from_text(form, answer.text) if answer.text is not None else {}
+    return Answer("answer", content=forms.check(form, typed | (answer.content or {})))
+
+
+def _outcome(row: sqlite3.Row, answer: Answer) -> str:
+    if row["kind"] == Kind.QUESTION:
+        return "Declined" if answer.action == "deny" else "Answered"
+    verdict = "Allowed" if answer.action == "allow" else "Denied"
+    return f"Always {verdict.lower()}" if answer.always else verdict

@@ -1,0 +1,102 @@
+"""What the inbox holds."""
+
+import sqlite3
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+import msgspec
+
+from .. import clock
+from ..wire import Json
+
+Source = Literal["agent", "gpu", "build", "automation", "app", "system"]
+Status = Literal["ok", "attention", "failed"]
+
+
+class Kind(StrEnum):
+    PERMISSION = "permission"
+    QUESTION = "question"
+    NOTICE = "notice"
+
+
+class State(StrEnum):
+    OPEN = "open"
+    ANSWERED = "answered"
+    WITHDRAWN = "withdrawn"
+    NOTICE = "notice"
+
+
+@dataclass(frozen=True)
+class Sender:
+    source: Source
+    name: str
+    key: str  # limits are counted, and repeats folded, per key
+    project: str | None = None
+    session: str | None = None
+
+
+class Answer(msgspec.Struct, rename="camel", omit_defaults=True, forbid_unknown_fields=True):
+    """`allow` or `deny` for a permission; `answer` or `deny` for a question."""
+
+    action: Literal["allow", "deny", "answer"]
+    always: bool = False
+    message: str | None = None
+    option_id: str | None = None
+    text: str | None = None
+    content: Json | None = None
+
+
+class Item(msgspec.Struct, rename="camel", omit_defaults=True):
+    id: str
+    kind: Kind
+    state: State
+    source: Source
+    name: str
+    title: str
+    summary: str
+    at: datetime
+    read: bool
+    archived: bool
+    repeats: int
+    status: Status | None = None
+    session_id: str | None = None
+    project: str | None = None
+    snoozed_until: datetime | None = None
+    outcome: str | None = None
+    closed_by: str | None = None
+    closed_at: datetime | None = None
+    answer: Answer | None = None
+    detail: Json | None = None
+
+    @classmethod
+    def of(cls, row: sqlite3.Row, detail: Json | None = None) -> "Item":
+        return cls(
+            id=str(row["id"]),
+            kind=Kind(row["kind"]),
+            state=State(row["state"]),
+            source=row["source"],
+            name=row["name"],
+            title=row["title"],
+            summary=row["summary"],
+            at=clock.moment(row["at"]),
+            read=bool(row["read"]),
+            archived=bool(row["archived"]),
+            repeats=row["repeats"],
+            status=row["status"],
+            session_id=row["session"],
+            project=row["project_name"],
+            snoozed_until=row["snoozed_until"] and clock.moment(row["snoozed_until"]),
+            outcome=row["outcome"],
+            closed_by=row["closed_by"],
+            closed_at=row["closed_at"] and clock.moment(row["closed_at"]),
+            answer=row["answer"] and msgspec.json.decode(row["answer"], type=Answer),
+            detail=detail,
+        )
+
+
+class Counts(msgspec.Struct, rename="camel"):
+    open: int
+    unread: int
+    snoozed: int

@@ -1,0 +1,52 @@
+"""Matching file paths, in the manner of .gitignore."""
+
+import os
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import PurePath
+
+# What is written here, the host runs later without asking.
+PROTECTED = frozenset(
+    {".git", ".mcp.json", ".claude", ".codex", ".gemini", ".opencode", "opencode.json"}
+    | {".vscode", ".zed", ".cursor", ".idea", ".envrc", ".husky"}
+)
+
+
+def matches(path: str, pattern: str, project: str) -> bool:
+    """A pattern with no slash matches at any depth; a match on a folder covers all inside it."""
+    pattern = os.path.expanduser(pattern).rstrip("/") or "/"
+    if os.path.isabs(pattern):
+        parts = PurePath(path).parts
+    elif PurePath(path).is_relative_to(project):
+        parts = PurePath(path).relative_to(project).parts
+    else:
+        return False
+    wanted = PurePath(pattern if "/" in pattern else f"**/{pattern}").parts
+
+    @cache
+    def match(part: int, step: int) -> bool:
+        if step == len(wanted):
+            return True
+        if wanted[step] == "**":
+            return any(match(later, step + 1) for later in range(part, len(parts) + 1))
+        return (
+            part < len(parts)
+            and fnmatchcase(parts[part], wanted[step])
+            and match(part + 1, step + 1)
+        )
+
+    return match(0, 0)
+
+
+def allowed(path: str, pattern: str, project: str) -> bool:
+    """Judged by where the path really leads. A protected name must be spelled out."""
+    real = os.path.realpath(path)
+    inside = PurePath(real).is_relative_to(project)
+    parts = (PurePath(real).relative_to(project) if inside else PurePath(real)).parts
+    protected = PROTECTED.intersection(part.lower() for part in parts)
+    return protected <= set(PurePath(pattern).parts) and matches(real, pattern, project)
+
+
+def denied(path: str, pattern: str, project: str) -> bool:
+    spellings = {os.path.normpath(path), os.path.realpath(path)}
+    return any(matches(spelling, pattern, project) for spelling in spellings)

@@ -1,0 +1,42 @@
+"""Deciding a permission request without a person, where that is allowed."""
+
+from dataclasses import dataclass
+
+from ..projects import Permissions
+from . import commands, paths
+from .action import FILE_KINDS, Action
+from .rules import Effect, Rule, Test
+
+
+@dataclass(frozen=True)
+class Verdict:
+    effect: Effect
+    by: str
+
+
+def decide(action: Action, rules: list[Rule], mode: Permissions, project: str) -> Verdict | None:
+    """None means: ask."""
+    covering = [rule for rule in rules if rule.test.covers(action, project)]
+    if covering:
+        rule = min(covering, key=lambda rule: rule.effect != "deny")
+        return Verdict(rule.effect, f"by rule {rule.id} ({rule.description})")
+    editing = action.kind == "edit" and _ordinary(action, project)
+    if mode == "bypass" or (mode == "accept-edits" and editing):
+        return Verdict("allow", f"by the {mode} mode")
+    return None
+
+
+def rule_for(action: Action, effect: Effect, project: str) -> Test | None:
+    """The rule that "always" makes of an action, if there is anything to know it by again."""
+    if action.kind == "switch_mode" or not action.text:
+        return None
+    if effect == "allow":
+        if prefix := commands.routine_prefix(action.command):
+            return Test(effect, "execute", "prefix", prefix)
+        if action.kind in FILE_KINDS[:2] and action.paths and _ordinary(action, project):
+            return Test(effect, action.kind, "path", "**")
+    return Test(effect, action.kind, "exact", action.text)
+
+
+def _ordinary(action: Action, project: str) -> bool:
+    return all(paths.allowed(path, "**", project) for path in action.paths)

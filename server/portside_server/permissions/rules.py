@@ -1,0 +1,162 @@
+"""Stored allow and deny rules."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from .. import clock
+from ..errors import Invalid, NotFound
+from ..projects import Project
+from ..store import Changes, Database, Topic
+from ..text import one_line
+from . import commands, paths
+from .action import KINDS, Action
+
+Effect = Literal["allow", "deny"]
+Match = Literal["any", "prefix", "exact", "path"]
+
+_DOING = {
+    "any": "any tool",
+    "execute": "commands",
+    "read": "reading files",
+    "edit": "editing files",
+    "delete": "deleting files",
+    "move": "moving files",
+    "search": "searches",
+    "fetch": "fetching",
+}
+
+
+class Test(msgspec.Struct, frozen=True):
+    """Which actions a rule is about, and what it says of them."""
+
+    __test__ = False  # not one for pytest to collect
+
+    effect: Effect
+    kind: str
+    match: Match
+    pattern: str
+
+    def covers(self, action: Action, project: str) -> bool:
+        allowing = self.effect == "allow"
+        if self.kind not in ("any", action.kind):
+            return False
+        if self.match == "exact":
+            return action.text == self.pattern
+        if self.match == "prefix":
+            test = commands.starts_with if allowing else commands.contains
+            return bool(action.command) and test(action.command, self.pattern)
+        if self.match == "path" and allowing:
+            fits = (paths.allowed(path, self.pattern, project) for path in action.paths)
+            return bool(action.paths) and all(fits)
+        if self.match == "path":
+            return any(paths.denied(path, self.pattern, project) for path in action.paths)
+        return True
+
+    @property
+    def description(self) -> str:
+        doing, pattern = _DOING.get(self.kind, f"{self.kind} tools"), one_line(self.pattern, 120)
+        if self.match == "prefix":
+            return f"commands that start with “{pattern}”"
+        if self.match == "exact":
+            return f"exactly “{pattern}”" if self.kind == "execute" else f"{doing}: “{pattern}”"
+        if self.match == "path":
+            return f"{doing} in the project" if pattern == "**" else f"{doing} at “{pattern}”"
+        return "all commands" if self.kind == "execute" else doing
+
+
+class Rule(msgspec.Struct, rename="camel"):
+    id: str
+    effect: Effect
+    kind: str
+    match: Match
+    pattern: str
+    description: str
+    project: str | None
+    agent: str | None
+    made_by: str
+    made_at: datetime
+
+    @property
+    def test(self) -> Test:
+        return Test(self.effect, self.kind, self.match, self.pattern)
+
+
+class Rules:
+    def __init__(self, database: Database, changes: Changes) -> None:
+        self._database = database
+        self._changes = changes
+
+    def all(self, project: Project | None = None) -> list[Rule]:
+        if project is None:
+            return self._select("1")
+        return self._select("project IS NULL OR project = ?", project.id)
+
+    def applying(self, project: Project, agent: str) -> list[Rule]:
+        return self._select(
+            "(project IS NULL OR project = ?) AND (agent IS NULL OR agent = ? COLLATE NOCASE)",
+            project.id,
+            agent,
+        )
+
+    def add(self, test: Test, project: Project | None, agent: str | None, by: str) -> Rule:
+        """Adding a rule that exists changes nothing."""
+        _check(test)
+        values = {**msgspec.structs.asdict(test), "project": project and project.id, "agent": agent}
+        same = " AND ".join(f"{column} IS ?" for column in values)
+        with self._database:
+            if not self._select(same, *values.values()):
+                self._database.insert("rules", **values, made_by=by, made_at=clock.now())
+                self._changes.publish(Topic.RULES)
+        return self._select(same, *values.values())[0]
+
+    def remove(self, rule_id: str) -> None:
+        with self._database:
+            if not self._database.execute("DELETE FROM rules WHERE id = ?", rule_id).rowcount:
+                raise NotFound(f"There is no rule {rule_id}. See them all with: portside rule list")
+            self._changes.publish(Topic.RULES)
+
+    def _select(self, where: str, *parameters: str | None) -> list[Rule]:
+        rows = self._database.execute(
+            "SELECT id, effect, kind, match, pattern, agent, made_by, made_at, "
+            "(SELECT name FROM projects WHERE id = rules.project) "
+            f"FROM rules WHERE {where} ORDER BY id",
+            *parameters,
+        )
+        return [
+            Rule(
+                *(str(rule_id), effect, kind, match, pattern),
+                description=Test(effect, kind, match, pattern).description,
+                project=project,
+                agent=agent,
+                made_by=by,
+                made_at=clock.moment(at),
+            )
+            for rule_id, effect, kind, match, pattern, agent, by, at, project in rows
+        ]
+
+
+def _check(test: Test) -> None:
+    if test.kind not in ("any", *KINDS):
+        raise Invalid(
+            f"'{test.kind}' is not a kind of tool. The kinds are: any, {', '.join(KINDS)}.",
+            field="kind",
+        )
+    if (test.match == "any") != (not test.pattern.strip()):
+        needs = "takes no pattern" if test.match == "any" else "needs a pattern"
+        raise Invalid(f"A rule that matches '{test.match}' {needs}.", field="pattern")
+    if test.match == "prefix" and test.kind not in ("any", "execute"):
+        raise Invalid("Only commands are matched by prefix. Match files by path.", field="kind")
+    if test.match == "path" and test.kind == "execute":
+        raise Invalid("Commands are not matched by path. Match them by prefix.", field="kind")
+    if test.match == "prefix" and not commands.is_simple(test.pattern):
+        raise Invalid(
+            "A prefix is the first words of one plain command, such as 'git status', with no "
+            "pipes, redirections or variables. To match this very text, make the rule exact.",
+            field="pattern",
+        )
+    if test.match == "prefix" and test.pattern.endswith("*"):
+        raise Invalid(
+            "A prefix already covers whatever follows it. Leave out the '*'.", field="pattern"
+        )

@@ -1,0 +1,128 @@
+"""An agent is a harness, or any ACP command, with settings. Each belongs to one project."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import msgspec
+
+from ..errors import Conflict, Invalid, NotFound, suggest
+from ..store import Changes, Database, Topic
+from .harness import Harnesses
+from .names import check_name
+from .projects import Project
+
+Permissions = Literal["ask", "accept-edits", "bypass"]
+Sandbox = Literal["auto", "bwrap", "podman", "none"]
+
+
+class AgentSettings(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
+    harness: str | None = None
+    command: list[str] = []
+    permissions: Permissions = "ask"
+    sandbox: Sandbox = "auto"
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    settings: AgentSettings
+    # None for a harness that is an agent only because it was found on PATH.
+    id: str | None = None
+
+
+class Agents:
+    def __init__(self, database: Database, changes: Changes, harnesses: Harnesses) -> None:
+        self._database = database
+        self._changes = changes
+        self._harnesses = harnesses
+
+    def all(self, project: Project | None) -> list[Agent]:
+        added = self._added(project)
+        taken = {agent.name.lower() for agent in added}
+        found = [name for name in self._harnesses.found() if name not in taken]
+        return added + [Agent(name, AgentSettings(harness=name)) for name in found]
+
+    def default(self, project: Project | None) -> Agent:
+        chosen = project and project.default_agent and self.find(project, project.default_agent)
+        return chosen or self.all(project)[0]
+
+    def find(self, project: Project | None, name: str) -> Agent | None:
+        name = name.strip().lower()
+        for agent in self._added(project):
+            if agent.name.lower() == name:
+                return agent
+        return Agent(name, AgentSettings(harness=name)) if name in self._harnesses.all else None
+
+    def get(self, project: Project | None, name: str | None) -> Agent:
+        agent = self.find(project, name) if name else self.default(project)
+        if agent is None:
+            names = [agent.name for agent in self.all(project)]
+            place = f"The project {project.name}" if project else "This folder"
+            raise NotFound(
+                f"{place} has no agent named '{name}'.{suggest(name or '', names)} Its agents are: "
+                f"{', '.join(names)}. Add one with: portside agent add NAME -- COMMAND",
+                field="agent",
+            )
+        return agent
+
+    def add(self, project: Project, name: str, settings: AgentSettings) -> Agent:
+        name = check_name(name, "an agent")
+        if any(agent.name.lower() == name.lower() for agent in self._added(project)):
+            raise Conflict(
+                f"{project.name} already has an agent named '{name}'. Choose another name, or "
+                f"change that one with: portside agent set {name}",
+                field="name",
+            )
+        return self.save(project, name, settings)
+
+    def save(self, project: Project, name: str, settings: AgentSettings) -> Agent:
+        with self._database:
+            self._database.execute(
+                "INSERT INTO agents (project, name, settings) VALUES (?, ?, ?) "
+                "ON CONFLICT (project, name) DO UPDATE SET settings = excluded.settings",
+                project.id,
+                name,
+                msgspec.json.encode(self._check(name, settings)),
+            )
+            self._changes.publish(Topic.PROJECTS)
+        return self.get(project, name)
+
+    def remove(self, project: Project, name: str) -> None:
+        agent = self.get(project, name)
+        if agent.id is None:
+            raise Conflict(
+                f"{agent.name} is a harness, so it is an agent in every project while it is "
+                "installed. There are no settings to remove."
+            )
+        with self._database:
+            self._database.execute("DELETE FROM agents WHERE id = ?", agent.id)
+            self._changes.publish(Topic.PROJECTS)
+
+    def _added(self, project: Project | None) -> list[Agent]:
+        sql = "SELECT id, name, settings FROM agents WHERE project = ? ORDER BY id"
+        return [
+            Agent(name, msgspec.json.decode(settings, type=AgentSettings), str(agent_id))
+            for agent_id, name, settings in self._database.execute(sql, project and project.id)
+        ]
+
+    def _check(self, name: str, settings: AgentSettings) -> AgentSettings:
+        if settings.sandbox in ("bwrap", "podman"):
+            raise Invalid(
+                f"This version of Portside has no {settings.sandbox} sandbox. Use 'auto' or "
+                "'none'; either way the agent runs with your own rights.",
+                field="sandbox",
+            )
+        if settings.command:
+            if not settings.command[0].strip() or "\0" in "".join(settings.command):
+                raise Invalid("The command must start with a program's name.", field="command")
+        elif not settings.harness:
+            if name.lower() not in self._harnesses.all:
+                raise Invalid(
+                    f"Say what {name} runs: a harness ({', '.join(self._harnesses.all)}), or "
+                    "the command of any ACP agent.",
+                    field="command",
+                )
+            return msgspec.structs.replace(settings, harness=name.lower())
+        if settings.harness:
+            self._harnesses.get(settings.harness)
+        return settings

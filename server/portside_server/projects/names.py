@@ -1,0 +1,22 @@
+"""Names of projects and agents appear in URLs and commands, so they are kept plain."""
+
+import re
+
+from ..errors import Invalid
+
+_NAME = re.compile(r"\w[\w.+-]{0,63}")
+
+
+def check_name(name: str, what: str) -> str:
+    name = name.strip()
+    if not _NAME.fullmatch(name):
+        raise Invalid(
+            f"'{name[:80]}' cannot name {what}. Use up to 64 letters, digits, dots, dashes and "
+            f"underscores, such as '{name_from(name)}'.",
+            field="name",
+        )
+    return name
+
+
+def name_from(text: str) -> str:
+    return re.sub(r"[^\w.+-]+", "-", text).strip("-.+")[:56] or "main"

@@ -1,0 +1,103 @@
+"""Listing and searching sessions without loading them."""
+
+import sqlite3
+from dataclasses import dataclass
+from datetime import datetime
+
+from .. import clock
+from ..errors import Invalid, NotFound
+from ..store import Database, match_expression
+from .state import Status
+
+_SELECT = """
+    SELECT id, name, title, agent, folder, status, made_at, changed_at,
+        (SELECT name FROM projects WHERE id = sessions.project) AS project_name
+    FROM sessions JOIN progress USING (id) WHERE status != 'draft'
+"""
+# Private-use characters around the matching words of an excerpt.
+MARK_START, MARK_END = "\ue000", "\ue001"
+
+
+@dataclass(frozen=True)
+class Summary:
+    row_id: int
+    id: str
+    title: str
+    agent: str
+    project: str
+    folder: str
+    status: Status
+    made_at: datetime
+    changed_at: datetime
+
+    @classmethod
+    def of(cls, row: sqlite3.Row) -> "Summary":
+        return cls(
+            *(row[name] for name in ("id", "name", "title", "agent", "project_name", "folder")),
+            status=Status(row["status"]),  # type: ignore[misc]
+            made_at=clock.moment(row["made_at"]),
+            changed_at=clock.moment(row["changed_at"]),
+        )
+
+
+class Catalogue:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, session_id: str) -> Summary:
+        """By its id, or the start of it."""
+        prefix = session_id.strip().lower()
+        sql = f"{_SELECT} AND name >= ?1 AND name < ?1 || 'z' LIMIT 2"
+        rows = self._database.execute(sql, prefix).fetchall() if len(prefix) >= 4 else []
+        if not rows:
+            raise NotFound(
+                f"There is no session '{session_id[:80]}'. See them all with: portside session list"
+            )
+        if len(rows) > 1:
+            raise Invalid(f"Several sessions' ids start with '{prefix}'. Type more of it.")
+        return Summary.of(rows[0])
+
+    def find(
+        self,
+        *,
+        project: str | None = None,
+        folder: str | None = None,
+        agent: str | None = None,
+        status: Status | None = None,
+        search: str = "",
+        before: str | None = None,
+        limit: int = 100,
+    ) -> list[Summary]:
+        """Most recently active first."""
+        tests = {
+            "project = ?": project,
+            "folder = ?": folder,
+            "agent = ? COLLATE NOCASE": agent,
+            "status = ?": status,
+            "(changed_at, id) < (SELECT changed_at, id FROM sessions JOIN progress USING (id) "
+            "WHERE name = ?)": before,
+        }
+        used = {test: value for test, value in tests.items() if value is not None}
+        where, parameters = "".join(f" AND {test}" for test in used), list(used.values())
+        if search.strip():
+            where += (
+                " AND (instr(lower(title), lower(?)) OR id IN (SELECT session FROM blocks WHERE id"
+                " IN (SELECT rowid FROM blocks_text WHERE blocks_text MATCH ?)))"
+            )
+            parameters += [search.strip(), match_expression(search)]
+        sql = f"{_SELECT}{where} ORDER BY changed_at DESC, id DESC LIMIT ?"
+        return [Summary.of(row) for row in self._database.execute(sql, *parameters, limit)]
+
+    def excerpt(self, session: Summary, search: str) -> tuple[int, str] | None:
+        """The last block that matches, and the words around the match."""
+        row = self._database.one(
+            "SELECT rowid, snippet(blocks_text, 0, ?, ?, '…', 24) FROM blocks_text "
+            "WHERE blocks_text MATCH ? AND +rowid IN (SELECT id FROM blocks WHERE session = ?) "
+            "ORDER BY rowid DESC LIMIT 1",
+            *(MARK_START, MARK_END, match_expression(search), session.row_id),
+        )
+        return None if row is None else (row[0], row[1])
+
+    def counts(self) -> dict[Status, int]:
+        rows = self._database.execute("SELECT status, count(*) FROM progress GROUP BY status")
+        return dict.fromkeys(Status, 0) | {Status(status): count for status, count in rows}

@@ -1,0 +1,221 @@
+"""Where sessions meet the inbox: agents' questions become requests, and endings become notices."""
+
+import contextlib
+import os
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from .. import permissions, wire
+from ..errors import Conflict, Invalid, TooMany
+from ..inbox import Answer, Inbox, Item, Kind
+from ..inbox import Status as NoticeStatus
+from ..permissions import Action, Rules, Test
+from ..projects import Agents, Projects
+from ..text import one_line
+from ..wire import Json
+from .exchange import PERMISSION
+from .state import Ask, Origin
+
+if TYPE_CHECKING:
+    from .session import Session
+
+TOPIC = "session"
+TURN_NOTICE = "turn"
+
+_VERBS = {"read": "Read", "edit": "Edit", "delete": "Delete", "move": "Move"}
+# "Always" is kept in Portside's rules, where it can be seen and undone: the agent hears "once".
+_OPTION_KINDS = {"allow": ("allow_once", "allow_always"), "deny": ("reject_once", "reject_always")}
+
+
+class Desk:
+    def __init__(self, inbox: Inbox, rules: Rules, projects: Projects, agents: Agents) -> None:
+        self._inbox = inbox
+        self._rules = rules
+        self._projects = projects
+        self._agents = agents
+
+    def open(self, session: "Session", ask: Ask) -> tuple[Item, Json]:
+        """Returns the request, and the params with which clients are asked."""
+        session.transcript.catch_up()
+        detail: Json = {"lastSaid": session.transcript.last_said()}
+        if ask.method == PERMISSION:
+            kind, params = Kind.PERMISSION, self._permission(session, ask.params, detail)
+            title, summary = _headline(
+                Action.of(detail["toolCall"], session.folder), session.folder
+            )
+        else:
+            kind, params = Kind.QUESTION, ask.params
+            summary = wire.string(params, "message")
+            title = summary.strip().partition("\n")[0] or "A question"
+            detail |= {"form": wire.mapping(params, "requestedSchema")}
+            if url := wire.string(params, "url"):
+                detail["url"] = url
+        item = self._inbox.ask(
+            session.sender, kind, title, summary, detail, topic=TOPIC, ref=str(ask.number)
+        )
+        return self._inbox.get(item), params
+
+    def _permission(self, session: "Session", params: Json, detail: Json) -> Json:
+        # A request may name only the call's id; the rest came in earlier updates.
+        given = wire.mapping(params, "toolCall")
+        known = session.transcript.by_ref("tool", wire.string(given, "toolCallId"))
+        call = (known.data if known else {}) | {k: v for k, v in given.items() if v is not None}
+        action = Action.of(call, session.folder)
+        options = wire.objects(params, "options")
+        detail |= {"toolCall": call, "options": options, "folder": session.folder}
+        if action.command:
+            detail["command"] = action.command
+        rules = {}
+        if session.project:
+            root = self._projects.by_id(session.project).folder
+            rules = {e: permissions.rule_for(action, e, root) for e in ("allow", "deny")}
+        detail["always"] = {
+            effect: {**msgspec.to_builtins(rule), "description": rule.description}
+            for effect, rule in rules.items()
+            if rule
+        }
+        return params | {"options": _renamed(options, detail["always"])}
+
+    def decide(self, session: "Session", item: Item) -> None:
+        """Answers a permission request that a rule or the agent's mode covers."""
+        if item.kind is not Kind.PERMISSION or not session.project:
+            return
+        project = self._projects.by_id(session.project)
+        agent = self._agents.find(project, session.agent)
+        verdict = permissions.decide(
+            Action.of(wire.mapping(item.detail, "toolCall"), session.folder),
+            self._rules.applying(project, session.agent),
+            agent.settings.permissions if agent else "ask",
+            project.folder,
+        )
+        if verdict and (verdict.effect == "deny" or _option(item, Answer(verdict.effect))):
+            self._inbox.answer(item.id, Answer(verdict.effect), verdict.by, automatic=True)
+
+    def decide_waiting(self, session: "Session") -> None:
+        for item_id in self._inbox.waiting(session.sender.key).values():
+            self.decide(session, self._inbox.get(item_id))
+
+    def answered(self, session: "Session", item: Item, number: int) -> None:
+        """Passes a stored answer on to the agent."""
+        answer = item.answer
+        assert answer
+        result: Json
+        if item.kind is Kind.QUESTION:
+            accepted = {
+                "action": "accept",
+                **({"content": answer.content} if answer.content else {}),
+            }
+            result = accepted if answer.action == "answer" else {"action": "decline"}
+        elif option := _option(item, answer):
+            result = {"outcome": {"outcome": "selected", "optionId": option}}
+        elif answer.action == "deny" and not answer.option_id:
+            result = {"outcome": {"outcome": "cancelled"}}
+        else:
+            raise Invalid(f"The agent did not offer that way to {answer.action} this request.")
+        if answer.always:
+            self._make_rule(session, item, answer.action)
+        message = (answer.message or "").strip() if answer.action == "deny" else ""
+        if message and session.profile.can("_meta", "portside", "denyMessage"):
+            result["_meta"], message = {"portside": {"message": message}}, ""
+        session.answer(number, {"result": result})
+        if message:
+            origin = Origin.once(item.closed_by or "")
+            session.prompt(origin, [{"type": "text", "text": message}], first=True)
+
+    def _make_rule(self, session: "Session", item: Item, effect: str) -> None:
+        rule = wire.dig(item.detail, "always", effect)
+        if not rule or not session.project:
+            raise Invalid(f"No rule can be made of this request. {effect.title()} it just once.")
+        project = self._projects.by_id(session.project)
+        self._rules.add(msgspec.convert(rule, Test), project, session.agent, item.closed_by or "")
+
+    def answer_from_client(self, session: "Session", number: int, result: Any, by: str) -> None:
+        """A late answer is dropped: the client is being told that the question is closed."""
+        if not (item_id := self._inbox.waiting(session.sender.key).get(str(number))):
+            return
+        if answer := _read_answer(self._inbox.get(item_id), result):
+            # If it does not fit, the request stays open in the inbox.
+            with contextlib.suppress(Conflict, Invalid):
+                self._inbox.answer(item_id, answer, by)
+
+    def withdraw(self, session: "Session", number: int, by: str) -> None:
+        if item_id := self._inbox.waiting(session.sender.key).get(str(number)):
+            self._inbox.withdraw(item_id, "Withdrawn", by)
+
+    def turn_ended(self, session: "Session", outcome: Json) -> None:
+        if "error" in outcome:
+            self.failed(session, wire.error_text(outcome["error"]))
+        elif wire.string(outcome, "result", "stopReason") != "cancelled":
+            session.transcript.catch_up()
+            self._tell(session, "Finished", session.transcript.last_said(), "ok", TURN_NOTICE)
+
+    def failed(self, session: "Session", reason: str) -> None:
+        self._tell(session, "Failed", reason, "failed", "failure")
+
+    def seen(self, session: "Session") -> None:
+        self._inbox.mark_seen(session.sender.key, TURN_NOTICE)
+
+    def forget(self, session: "Session") -> None:
+        self._inbox.forget_session(session.id)
+
+    def _tell(
+        self, session: "Session", news: str, summary: str, status: NoticeStatus, ref: str
+    ) -> None:
+        title = f"{news}: {session.profile.title or session.agent}"
+        detail = {"markdown": status == "ok"}
+        with contextlib.suppress(TooMany):
+            self._inbox.tell(session.sender, title, summary, status=status, ref=ref, detail=detail)
+
+
+def _headline(action: Action, folder: str) -> tuple[str, str]:
+    if action.command:
+        return f"Run {one_line(action.command, 150)}", action.command
+    names = [
+        os.path.relpath(p, folder) if p.startswith(folder + os.sep) else p for p in action.paths
+    ]
+    if names and action.kind in _VERBS:
+        return f"{_VERBS[action.kind]} {', '.join(names)}", "\n".join(names)
+    return action.title or "Use a tool", action.url or "\n".join(names)
+
+
+def _renamed(options: list[Json], always: Json) -> list[Json]:
+    """An "always" button in the editor must name the rule that it makes here."""
+    names = {
+        _OPTION_KINDS[effect][1]: f"Always {effect} {rule['description']}"
+        for effect, rule in always.items()
+    }
+    shown, used = [], set()
+    for option in options:
+        kind = wire.string(option, "kind")
+        if kind not in names:
+            shown.append(option)
+        elif kind not in used:
+            used.add(kind)
+            shown.append(option | {"name": names[kind]})
+    return shown
+
+
+def _option(item: Item, answer: Answer) -> str:
+    for kind in _OPTION_KINDS[answer.action]:
+        for option in wire.objects(item.detail, "options"):
+            if option.get("kind") == kind and answer.option_id in (None, option.get("optionId")):
+                return wire.string(option, "optionId")
+    return ""
+
+
+def _read_answer(item: Item, result: Any) -> Answer | None:
+    """None where the client only went away: an editor that closes must not decide anything."""
+    if item.kind is Kind.QUESTION:
+        if wire.string(result, "action") == "accept":
+            return Answer("answer", content=wire.mapping(result, "content"))
+        return Answer("deny") if wire.string(result, "action") in ("decline", "cancel") else None
+    chosen = wire.string(result, "outcome", "optionId")
+    for option in wire.objects(item.detail, "options"):
+        if chosen and option.get("optionId") == chosen:
+            kind = wire.string(option, "kind")
+            effect: Any = "allow" if kind.startswith("allow") else "deny"
+            if kind.endswith("_always") and wire.dig(item.detail, "always", effect):
+                return Answer(effect, always=True)
+            return Answer(effect, option_id=chosen)
+    return None

@@ -1,0 +1,188 @@
+"""The daemon's end of a keeper."""
+
+import asyncio
+import contextlib
+import logging
+import marshal
+import signal
+import socket
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import guest
+from ..guest import frames, keeper, processes, spool
+
+_SOCKET = "keeper.sock"
+_READ_SIZE = 256 * 1024
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Program:
+    argv: list[str]
+    environment: dict[str, str]
+    folder: str
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int | None  # None where the agent was told to stop, or its keeper was lost
+    stderr: str = ""
+
+
+def _connect(folder: Path) -> socket.socket:
+    # A socket's path may have about 100 bytes, so it is named from inside its folder.
+    connection = socket.socket(socket.AF_UNIX)
+    connection.setblocking(False)
+    try:
+        with contextlib.chdir(folder):
+            connection.connect(_SOCKET)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def spawn(folder: Path, log: Path, program: Program) -> tuple[socket.socket, bytes]:
+    """Starts a keeper. Returns the connection to it, and the first bytes to send there."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with socket.socket(socket.AF_UNIX) as listener:
+        with contextlib.chdir(folder):
+            listener.bind(_SOCKET)
+        listener.listen()
+        with log.open("ab") as errors:
+            starter = subprocess.Popen(
+                [*guest.command("keeper"), str(folder), str(log)],
+                stdin=listener.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                env={"PATH": program.environment.get("PATH", "") + ":/usr/bin:/bin"},
+                start_new_session=True,
+            )
+        asyncio.get_running_loop().run_in_executor(None, starter.wait)
+        launch = marshal.dumps((program.argv, program.environment, program.folder))
+        return _connect(folder), frames.pack(frames.LAUNCH, 0, launch)
+
+
+def stop_unknown(folder: Path) -> None:
+    """Tells a keeper that belongs to no session to end its agent."""
+    with contextlib.suppress(OSError), _connect(folder) as connection:
+        connection.send(frames.pack(frames.STOP))
+
+
+class KeeperLink:
+    """Delivers the agent's output from an offset, then its exit, from the socket or the disk."""
+
+    def __init__(
+        self,
+        folder: Path,
+        offset: int,
+        on_output: Callable[[bytes, int], None],
+        on_exit: Callable[[Exit], None],
+        spawned: tuple[socket.socket, bytes] | None = None,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._folder = folder
+        self._offset = self._trimmed = offset
+        self._on_output, self._on_exit = on_output, on_exit
+        self._incoming, self._outgoing = bytearray(), bytearray()
+        self._agent = 0
+        self._closed = self._waiting_to_write = False
+        self._socket: socket.socket | None = None
+        try:
+            self._socket, first = spawned or (_connect(folder), b"")
+        except OSError:
+            self._loop.call_soon(self._read_remains)
+            return
+        self._loop.add_reader(self._socket.fileno(), self._read)
+        self._send(first + frames.pack(frames.READ, offset))
+
+    def write(self, number: int, line: bytes) -> None:
+        self._send(frames.pack(frames.INPUT, number, line + b"\n"))
+
+    def committed(self, offset: int) -> None:
+        if offset - self._trimmed >= spool.SEGMENT_SIZE:
+            self._trimmed = offset
+            self._send(frames.pack(frames.COMMITTED, offset))
+
+    def stop(self) -> None:
+        self._send(frames.pack(frames.STOP))
+
+    def close(self) -> None:
+        """Leaves the keeper and its agent running."""
+        self._closed = True
+        self._hang_up()
+
+    def _hang_up(self) -> None:
+        if self._socket:
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.remove_writer(self._socket.fileno())
+            self._socket.close()
+            self._socket = None
+
+    def _send(self, data: bytes = b"") -> None:
+        if self._socket is None:
+            return
+        self._outgoing += data
+        try:
+            del self._outgoing[: self._socket.send(self._outgoing)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._outgoing.clear()  # reading will find the end
+        if self._outgoing and not self._waiting_to_write:
+            self._loop.add_writer(self._socket.fileno(), self._send)
+        elif self._waiting_to_write and not self._outgoing:
+            self._loop.remove_writer(self._socket.fileno())
+        self._waiting_to_write = bool(self._outgoing)
+
+    def _read(self) -> None:
+        assert self._socket
+        try:
+            data = self._socket.recv(_READ_SIZE)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._hang_up()
+            if self._agent and not (self._folder / keeper.EXIT_FILE).exists():
+                processes.signal_all(self._agent, [], signal.SIGKILL)  # its keeper was killed
+            self._read_remains()
+            return
+        self._incoming += data
+        output, taken = [], 0
+        for kind, number, payload in frames.unpack(self._incoming):
+            if kind == frames.OUTPUT:
+                output.append(payload)
+                taken = number
+            elif kind == frames.HELLO:
+                self._agent = int(payload)
+                logger.debug("Keeper in %s speaks version %d", self._folder, number)
+        if output:
+            self._deliver(b"".join(output), taken)
+
+    def _deliver(self, data: bytes, taken: int) -> None:
+        self._offset += len(data)
+        self._on_output(data, taken)
+
+    def _read_remains(self) -> None:
+        if self._closed:
+            return
+        try:
+            data = spool.read(str(self._folder), self._offset, _READ_SIZE)
+        except OSError:
+            data = b""
+        if data:
+            self._deliver(data, 0)
+            self._loop.call_soon(self._read_remains)
+            return
+        try:
+            status, _, stderr = (self._folder / keeper.EXIT_FILE).read_bytes().partition(b"\n")
+            ending = Exit(int(status), stderr.decode(errors="replace").strip())
+        except (OSError, ValueError):
+            ending = Exit(None)
+        self._on_exit(ending)

@@ -1,0 +1,64 @@
+"""The append-only log that a session is."""
+
+from typing import NamedTuple
+
+from .. import clock, wire
+from ..store import Database
+from ..wire import Json
+from .state import EventKind
+
+__all__ = ["Event", "EventKind", "Log"]
+
+_PAGE_EVENTS = 500
+_PAGE_BYTES = 256 * 1024
+
+
+class Event(NamedTuple):
+    seq: int
+    kind: str
+    tag: str
+    at: int
+    body: bytes
+
+
+class Log:
+    def __init__(self, database: Database, session: int) -> None:
+        self._database = database
+        self._session = session
+        self.head = self.stored_head()
+
+    def stored_head(self) -> int:
+        sql = "SELECT max(seq) FROM events WHERE session = ?"
+        return self._database.value(sql, self._session) or 0
+
+    def append(self, kind: EventKind, tag: str, body: Json) -> None:
+        self.head += 1
+        self._database.execute(
+            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)",
+            *(self._session, self.head, kind.value, tag, clock.now(), wire.dumps(body)),
+        )
+
+    def read(self, after: int, until: int | None = None) -> list[Event]:
+        """The next page. Pages are small, so that a long log never has to fit in memory."""
+        last = min(self.head if until is None else until, after + _PAGE_EVENTS)
+        rows = self._database.execute(
+            "SELECT seq, kind, tag, at, body FROM events WHERE session = ? AND seq > ? AND seq <= ?"
+            " ORDER BY seq",
+            *(self._session, after, last),
+        )
+        events, size = [], 0
+        for row in rows:
+            events.append(Event._make(row))
+            size += len(row[4])
+            if size > _PAGE_BYTES:
+                break
+        rows.close()
+        return events
+
+    def last(self, tag: str, *kinds: EventKind) -> Event | None:
+        row = self._database.one(
+            "SELECT seq, kind, tag, at, body FROM events WHERE session = ? AND tag = ? "
+            f"AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY seq DESC LIMIT 1",
+            *(self._session, tag, *kinds),
+        )
+        return None if row is None else Event._make(row)

@@ -1,0 +1,311 @@
+"""A session's rules, with no I/O: orders and the agent's messages go in, effects come out.
+
+Every request that a client makes ends in exactly one END or REPLY event with its key, and every
+question in exactly one ANSWER event. A method that refuses does so before it changes anything.
+"""
+
+from msgspec.structs import replace
+
+from .. import wire
+from ..errors import Conflict, Invalid, TooMany
+from ..text import one_line
+from ..wire import Json
+from . import profile
+from .exchange import CANCELLED, ELICITATION, PERMISSION
+from .opening import OPENERS, Opening
+from .state import Ask, Call, EventKind, Failed, Origin, Phase, Prompt, Question, TurnEnded
+
+MAX_QUEUE = 100
+_REMEMBERED_CLIENTS = 32
+# An agent that loads a session tells its history again. The log has it; only these are news.
+_NEWS = ("available_commands_update", "current_mode_update", "config_option_update")
+
+
+class Machine(Opening):
+    # Orders from clients
+
+    def admit(self, origin: Origin) -> bool:
+        """False for a message that was taken before, and is sent again after a reconnect."""
+        if not origin.resends:
+            return True
+        seen = self.state.seen
+        if origin.number <= seen.get(origin.client, -1):
+            return False
+        seen.pop(origin.client, None)
+        seen[origin.client] = origin.number
+        if len(seen) > _REMEMBERED_CLIENTS:
+            del seen[next(iter(seen))]
+        return True
+
+    def prompt(self, prompt: Prompt, *, first: bool = False) -> None:
+        if len(self.state.queue) >= MAX_QUEUE:
+            raise TooMany(f"The queue is at its limit of {MAX_QUEUE} prompts. Let some run first.")
+        self.state.queue.insert(0 if first else MAX_QUEUE, prompt)
+        self._advance()
+
+    def request(self, call: Call) -> None:
+        self.state.held.append(call)
+        self._advance()
+
+    def rewrite(self, key: str, text: str) -> None:
+        prompt = self._queued(key)
+        others = [block for block in prompt.content if block.get("type") != "text"]
+        prompt.content = [{"type": "text", "text": text}, *others]
+
+    def unqueue(self, key: str) -> None:
+        self.state.queue.remove(self._queued(key))
+        self.record(EventKind.REPLY, key, CANCELLED)
+
+    def cancel(self, origin: Origin) -> None:
+        """A client whose prompts only wait takes those back, and leaves another's turn running."""
+        mine = f"{origin.client}:"
+        waiting = [prompt.key for prompt in self.state.queue if prompt.key.startswith(mine)]
+        turn = self.state.turn
+        for key in waiting:
+            self.unqueue(key)
+        if waiting and not (turn and turn.key.startswith(mine)):
+            return
+        if turn is None and self.state.queue:
+            self.unqueue(self.state.queue[0].key)
+        else:
+            self._cancel_turn(origin.label)
+
+    def cancel_request(self, key: str, by: str) -> None:
+        state = self.state
+        if state.turn and state.turn.key == key:
+            self._cancel_turn(by)
+        elif any(prompt.key == key for prompt in state.queue):
+            self.unqueue(key)
+        elif any(call.key == key for call in state.held):
+            state.held = [call for call in state.held if call.key != key]
+            self.record(EventKind.REPLY, key, wire.failure(wire.REQUEST_CANCELLED, "Cancelled."))
+        else:
+            for number in [n for n, call in state.calls.items() if call.key == key]:
+                self.write(wire.notification("$/cancel_request", {"requestId": number}))
+
+    def notify(self, method: str, params: Json) -> None:
+        if self.state.phase is Phase.READY:
+            self.write(wire.notification(method, {"sessionId": self.state.conversation} | params))
+
+    def answer(self, number: int, outcome: Json) -> None:
+        question = self.state.questions.pop(number)
+        self.write(wire.response(question.request, outcome))
+        self.record(EventKind.ANSWER, str(number), {})
+
+    def rename(self, title: str) -> None:
+        if not (title := one_line(title, profile.MAX_TITLE)):
+            raise Invalid("A title needs at least one character.", field="title")
+        self.profile = replace(self.profile, title=title, titled_by="person")
+        self.update({"sessionUpdate": "session_info_update", "title": title})
+
+    def stop(self, by: str) -> None:
+        reason = f"The session was stopped {by}."
+        if self.state.turn:
+            self.state.turn.cancelled = True
+        self.state.failure = None
+        self.halt(reason, "when the session was stopped")
+        self.end_waiting(wire.failure(wire.REQUEST_CANCELLED, reason), cancelled=True)
+
+    # Word from the driver
+
+    def recover(self) -> None:
+        """After contact with the keeper was broken. A start begins again: it is not stored."""
+        if self.state.starting or self.state.phase is Phase.STOPPING:
+            self.halt("The daemon restarted.", "when the daemon restarted")
+
+    def overdue(self, reason: str) -> None:
+        if self.state.starting:
+            self.abandon(wire.failure(wire.INTERNAL_ERROR, reason))
+        else:
+            self.halt(reason, "when the agent was stopped")
+            self.note(reason, "warning")
+
+    def exited(self, reason: str, *, clean: bool, data: Json | None = None) -> None:
+        state = self.state
+        starting, in_turn = state.starting, state.turn is not None
+        failed = state.phase is not Phase.STOPPING and (state.busy or not clean)
+        state.phase = Phase.STOPPED
+        outcome = wire.failure(wire.INTERNAL_ERROR, reason, data)
+        self.end_running(outcome, "when the agent exited")
+        if failed:
+            if not in_turn and not (starting and state.queue):
+                self.note(reason, "error")
+            if starting:
+                self.end_waiting(outcome)
+            state.failure = reason
+            self.effects.append(Failed(reason))
+        self._advance()
+
+    # Messages from the agent
+
+    def receive(self, message: Json) -> None:
+        method, params = message.get("method"), wire.mapping(message, "params")
+        if method == "session/update":
+            self._updated(params)
+        elif not isinstance(method, str):
+            self._replied(message)
+        elif "id" in message:
+            self._asked(message["id"], method, params)
+        elif method == "$/cancel_request":
+            gone = wire.failure(wire.REQUEST_CANCELLED, "Cancelled.")
+            for number, question in list(self.state.questions.items()):
+                if question.request == params.get("requestId"):
+                    self.withdraw(number, "by the agent", gone)
+        elif not method.startswith("_portside/"):
+            self.record(EventKind.NOTIFY, method, params)
+
+    def unreadable(self, head: bytes, why: str) -> None:
+        reason = f"A message from the agent was dropped: {why}."
+        self.note(reason, "error")
+        if (request := wire.sniff_id(head)) is not None:
+            failure = wire.failure(wire.INVALID_REQUEST, reason)
+            if b'"method"' in head.partition(b'"result"')[0]:
+                self.write(wire.response(request, failure))
+            else:
+                self._replied({"id": request, **failure})
+
+    def _updated(self, params: Json) -> None:
+        state, update = self.state, wire.mapping(params, "update")
+        if not (kind := wire.string(update, "sessionUpdate")):
+            return
+        if state.phase is not Phase.READY:
+            telling_history = state.has_history and state.phase is Phase.OPENING
+            if telling_history and kind not in _NEWS:
+                return
+        elif params.get("sessionId", state.conversation) != state.conversation:
+            self.record(EventKind.CHILD, kind, params)
+            return
+        if kind == "session_info_update" and self.profile.titled_by == "person":
+            update.pop("title", None)
+        if isinstance(meta := params.get("_meta"), dict):
+            update["_meta"] = meta | wire.mapping(update, "_meta")
+        self.update(update)
+        if kind in ("tool_call", "tool_call_update") and (status := update.get("status")):
+            self._tool_moved(wire.string(update, "toolCallId"), status)
+        elif kind == "subagent_update" and "state" in update:
+            running = wire.string(update, "state", "state") == "running"
+            self._in_background(wire.string(update, "sessionId"), running)
+
+    def _tool_moved(self, tool_call: str, status: object) -> None:
+        self._in_background(tool_call, status == "in_progress")
+        if status in ("completed", "failed"):
+            for number, question in list(self.state.questions.items()):
+                if tool_call and question.tool_call == tool_call:
+                    self.withdraw(number, "by the agent")
+
+    def _in_background(self, task: str, running: bool) -> None:
+        others = [known for known in self.state.background if known != task]
+        self.state.background = [*others, task] if running else others
+
+    def _asked(self, request: object, method: str, params: Json) -> None:
+        state = self.state
+        if state.phase is Phase.STOPPING or not isinstance(request, str | int | None):
+            return
+        if method not in (PERMISSION, ELICITATION):
+            refusal = wire.failure(wire.METHOD_NOT_FOUND, f"Portside does not offer {method}.")
+            self.write(wire.response(request, refusal))
+        elif state.turn and state.turn.cancelled:
+            self.write(wire.response(request, self.no_answer(method)))
+        else:
+            state.last_question += 1
+            tool_call = wire.string(params, "toolCall", "toolCallId")
+            state.questions[state.last_question] = Question(request, method, tool_call)
+            during = self._call_of(params.get("requestId"))
+            self.effects.append(
+                Ask(state.last_question, method, params, during.key if during else "")
+            )
+
+    def _call_of(self, request: object) -> Call | None:
+        return self.state.calls.get(request) if isinstance(request, int) else None
+
+    def _replied(self, message: Json) -> None:
+        if (call := self._call_of(message.get("id"))) is None:
+            return
+        del self.state.calls[message["id"]]
+        outcome = _outcome(message)
+        if call.method == "session/prompt":
+            self._turn_over(outcome)
+        elif call.method == "initialize":
+            self.greeted(outcome)
+        elif call.method in OPENERS:
+            self.opened(call, outcome)
+        else:
+            if "result" in outcome:
+                self._remember(call, outcome["result"])
+            if call.key:
+                self.record(EventKind.REPLY, call.key, outcome)
+            self.settle()
+        self._advance()
+
+    def _turn_over(self, outcome: Json) -> None:
+        self.effects.append(TurnEnded(self.end_turn(outcome)))
+        if wire.dig(outcome, "error", "code") == wire.AUTH_REQUIRED:
+            # The person will sign in through another process; only a new one is sure to notice.
+            self.halt("The agent needs a sign-in.", "when the agent needed a sign-in")
+
+    def _remember(self, call: Call, result: Json) -> None:
+        choices = self.profile.choices
+        if call.method == "session/set_mode":
+            mode = wire.string(call.params, "modeId")
+            self.profile = replace(self.profile, choices=choices | {"mode": {"modeId": mode}})
+            self.update({"sessionUpdate": "current_mode_update", "currentModeId": mode})
+        elif call.method == "session/set_config_option":
+            name = "option " + wire.string(call.params, "configId")
+            self.profile = replace(self.profile, choices=choices | {name: call.params})
+            if options := wire.objects(result, "configOptions"):
+                self.update({"sessionUpdate": "config_option_update", "configOptions": options})
+        elif call.method in ("authenticate", "logout"):
+            self.profile = replace(self.profile, auth_method=wire.string(call.params, "methodId"))
+
+    # Moving on
+
+    def _advance(self) -> None:
+        state = self.state
+        if state.phase is Phase.STOPPED and (state.queue or state.held):
+            self.start()
+        while state.phase is Phase.GREETED and not state.calls:
+            if state.conversation:
+                self.reopen()
+            elif state.held:
+                self.serve_draft(state.held.pop(0))
+            else:
+                return
+        if state.phase is Phase.READY:
+            for call in state.held:
+                self.call(call, call.params | {"sessionId": state.conversation})
+            state.held.clear()
+            if state.queue and not state.turn:
+                self._send_prompt(state.queue.pop(0))
+
+    def _send_prompt(self, prompt: Prompt) -> None:
+        self.begin_turn(prompt)
+        self.state.has_history = True
+        if not self.profile.titled_by and (words := profile.text_of(prompt.content).strip()):
+            title = one_line(words[:1000].splitlines()[0], profile.MAX_TITLE)
+            self.profile = replace(self.profile, title=title, titled_by="prompt")
+            kind = "session_info_update"
+            self.record(EventKind.UPDATE, kind, {"sessionUpdate": kind, "title": title})
+        params: Json = {"sessionId": self.state.conversation, "prompt": prompt.content}
+        if prompt.meta:
+            params["_meta"] = prompt.meta
+        self.call(Call("session/prompt", prompt.key), params)
+
+    def _cancel_turn(self, by: str) -> None:
+        if self.state.turn:
+            self.state.turn.cancelled = True
+        self.notify("session/cancel", {})
+        self.withdraw_all(f"when the turn was cancelled {by}")
+
+    def _queued(self, key: str) -> Prompt:
+        for prompt in self.state.queue:
+            if prompt.key == key:
+                return prompt
+        raise Conflict("That prompt is not in the queue any more: it has started or was removed.")
+
+
+def _outcome(response: Json) -> Json:
+    if (error := response.get("error")) is None:
+        return {"result": wire.mapping(response, "result")}
+    if isinstance(wire.dig(error, "code"), int) and wire.string(error, "message"):
+        return {"error": error}
+    return wire.failure(wire.INTERNAL_ERROR, f"The agent failed: {one_line(str(error), 500)}")

@@ -1,0 +1,275 @@
+"""All of a daemon's sessions: starting, finding, resuming after a restart, and letting go."""
+
+import asyncio
+import logging
+import secrets
+import shutil
+import time
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from .. import clock
+from ..errors import NotFound, Problem
+from ..inbox import Inbox, Item
+from ..permissions import Rules
+from ..projects import Agents, Project, Projects
+from ..projects.projects import check_folder
+from ..settings import Settings
+from ..store import Changes, Database
+from ..wire import Json
+from . import link
+from .catalogue import Catalogue
+from .desk import TOPIC, Desk
+from .launcher import Launcher
+from .profile import Profile, offer_to_agent
+from .session import Session, Surroundings
+from .state import Call, Origin, Phase, Status
+
+_FOLD_DELAY = 1.0
+_DRAFT_SECONDS = 300.0
+# What the session page and the API can show.
+_PAGE_CAPABILITIES: Json = {"session": {"configOptions": {"boolean": {}}}}
+
+logger = logging.getLogger(__name__)
+
+
+class Sessions:
+    def __init__(
+        self,
+        database: Database,
+        changes: Changes,
+        folder: Path,
+        settings: Settings,
+        inbox: Inbox,
+        rules: Rules,
+        projects: Projects,
+        agents: Agents,
+        launcher: Launcher,
+    ) -> None:
+        self._database = database
+        self._settings = settings
+        self._projects = projects
+        self._agents = agents
+        self._launcher = launcher
+        self._desk = Desk(inbox, rules, projects, agents)
+        self._around = Surroundings(
+            database, changes, self._desk, folder, self._program, self._stepped
+        )
+        self.catalogue = Catalogue(database)
+        # One object per session, kept for as long as it runs or anything refers to it.
+        self._loaded: WeakValueDictionary[int, Session] = WeakValueDictionary()
+        self._running: set[Session] = set()
+        self._unfolded: set[Session] = set()
+        self._chores: dict[object, asyncio.Task[None]] = {}
+        inbox.listen(TOPIC, self._answered)
+
+    def recover(self) -> None:
+        """Carries on from where the last daemon stopped."""
+        rows = self._database.execute(
+            "SELECT id FROM progress WHERE json_extract(CAST(machine AS TEXT), '$.phase') IS NOT "
+            "NULL OR status = 'draft' OR folded < (SELECT max(seq) FROM events WHERE session = id)"
+        )
+        for (row_id,) in rows.fetchall():
+            session = self._load(row_id)
+            if session.state.phase is not Phase.STOPPED:
+                session.reconnect()
+            self._stepped(session)
+            self.discard(session)
+        known = {name for (name,) in self._database.execute("SELECT name FROM sessions")}
+        for folder in self._around.folder.glob("*"):
+            if folder.name not in known:
+                for run in folder.glob("run-*"):
+                    link.stop_unknown(run)
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def close(self) -> None:
+        """The agents run on."""
+        for chore in self._chores.values():
+            chore.cancel()
+        for session in self._running:
+            session.disconnect()
+
+    def get(self, session_id: str) -> Session:
+        return self._load(self.catalogue.get(session_id).row_id)
+
+    def opened_by(self, origin: Origin) -> Session | None:
+        row_id = self._database.value("SELECT id FROM sessions WHERE opened_by = ?", origin.key)
+        return self._load(row_id) if row_id else None
+
+    def draft(self, folder: str, agent_name: str | None, client: Json) -> Session:
+        """A session whose agent may be asked what it can do, and signed in, before it opens."""
+        folder = check_folder(folder, "cwd")
+        project = self._projects.containing(folder)
+        agent = self._agents.get(project, agent_name)
+        with self._database:
+            row_id = self._database.insert(
+                "sessions",
+                name=secrets.token_hex(6),
+                project=project and project.id,
+                agent=agent.name,
+                folder=folder,
+                made_at=clock.now(),
+                title="",
+                profile=msgspec.json.encode(Profile(offered=offer_to_agent(client))),
+            )
+            self._database.insert(
+                "progress", id=row_id, status=Status.DRAFT, changed_at=clock.now(), machine=b"{}"
+            )
+        return self._load(row_id)
+
+    def suits(self, draft: Session, folder: str, agent_name: str | None) -> bool:
+        folder = check_folder(folder, "cwd")
+        agent = self._agents.get(self._projects.containing(folder), agent_name)
+        return not draft.deleted and (draft.folder, draft.agent) == (folder, agent.name)
+
+    def open(self, draft: Session, origin: Origin, setup: Json, auth_method: str = "") -> bool:
+        """`setup` is the params of `session/new`. The outcome is the reply to `origin`."""
+        with draft.step() as machine:
+            if not machine.admit(origin):
+                return False
+            project = self._projects.adopt(draft.folder)
+            self._projects.mark_used(project)
+            draft.project = project.id
+            self._database.update(
+                "sessions", draft.row_id, project=project.id, opened_by=origin.key
+            )
+            machine.prepare(setup | {"cwd": draft.folder}, auth_method)
+            machine.request(Call("session/new", origin.key))
+        return True
+
+    async def start(self, folder: str, agent_name: str | None, by: str) -> Session:
+        """A session for a caller that is not an ACP client."""
+        session, origin = self.draft(folder, agent_name, _PAGE_CAPABILITIES), Origin.once(by)
+        try:
+            self.open(session, origin, {})
+            await session.result(origin)
+        finally:
+            self.discard(session)
+        return session
+
+    def discard(self, session: Session) -> None:
+        """Deletes it, if it is still a draft."""
+        if session.state.status is Status.DRAFT and not session.deleted:
+            self._database.update("sessions", session.row_id, opened_by=None)
+            self._chore(session, self.delete(session, "as unused"))
+
+    async def delete(self, session: Session, by: str) -> None:
+        while not session.deleted and session.state.phase is not Phase.STOPPED:
+            await session.stop(by)
+        if not session.deleted:
+            session.erase()
+            if session.state.conversation:
+                self._database.reclaim_space()
+
+    async def clear_project(self, project: Project, by: str, *, drafts_only: bool) -> None:
+        sql = (
+            "SELECT id FROM sessions JOIN progress USING (id) "
+            "WHERE project = ? AND (status = 'draft' OR NOT ?)"
+        )
+        rows = self._database.execute(sql, project.id, drafts_only).fetchall()
+        await asyncio.gather(*(self.delete(self._load(row_id), by) for (row_id,) in rows))
+
+    def decide_waiting(self) -> None:
+        """After a rule or a mode has changed, it also answers what is already waiting."""
+        for session in tuple(self._running):
+            if session.state.questions:
+                self._desk.decide_waiting(session)
+
+    async def fold(self, session: Session) -> None:
+        """Brings a transcript up to date, a page at a time, so that other sessions go on."""
+        goal = session.log.head
+        while session.transcript.revision < goal and session.transcript.fold_page():
+            await asyncio.sleep(0)
+
+    async def fold_all(self) -> None:
+        for session in tuple(self._unfolded):
+            self._unfolded.discard(session)
+            await self.fold(session)
+
+    def _load(self, row_id: int) -> Session:
+        session = self._loaded.get(row_id)
+        if session is None:
+            session = self._loaded[row_id] = Session(self._around, row_id)
+        return session
+
+    def _program(self, session: Session) -> link.Program:
+        project = self._projects.by_id(session.project) if session.project else None
+        return self._launcher.prepare(self._agents.get(project, session.agent), session.folder)
+
+    def _answered(self, item: Item, ref: str) -> None:
+        row_id = self._database.value("SELECT id FROM sessions WHERE name = ?", item.session_id)
+        if row_id is None:
+            raise NotFound("The session that asked was deleted.")
+        self._desk.answered(self._load(row_id), item, int(ref))
+        if item.answer and item.answer.always:
+            self._database.after_commit(self.decide_waiting)
+
+    def _stepped(self, session: Session) -> None:
+        if session.state.phase is Phase.STOPPED:
+            self._running.discard(session)
+        elif session not in self._running:
+            self._running.add(session)
+            self._chore("sweep", self._sweep())
+        if session not in self._unfolded:
+            self._unfolded.add(session)
+            self._chore("fold", self._fold_soon())
+
+    def _chore(self, name: object, work: Coroutine[Any, Any, None]) -> None:
+        """Runs `work` in the background, unless the same is running."""
+
+        def done(task: asyncio.Task[None]) -> None:
+            if self._chores.get(name) is task:
+                del self._chores[name]
+            if not task.cancelled() and (error := task.exception()):
+                logger.error("A background task failed", exc_info=error)
+
+        if name in self._chores and not self._chores[name].done():
+            work.close()
+        else:
+            self._chores[name] = task = asyncio.create_task(work)
+            task.add_done_callback(done)
+
+    async def _fold_soon(self) -> None:
+        while self._unfolded:
+            await asyncio.sleep(_FOLD_DELAY)
+            await self.fold_all()
+
+    async def _sweep(self) -> None:
+        limits = self._settings
+        shortest = min(limits.idle_timeout, limits.start_timeout, limits.cancel_timeout)
+        while self._running:
+            await asyncio.sleep(min(shortest / 4, 5))
+            for session in tuple(self._running):
+                try:
+                    self._check_time(session)
+                except Problem as problem:
+                    logger.error("Session %s: %s", session.id, problem.detail)
+
+    def _check_time(self, session: Session) -> None:
+        state, limits, now = session.state, self._settings, time.monotonic()
+        if state.awaits_agent:
+            limit = limits.start_timeout if state.starting else limits.cancel_timeout
+            if now - session.waiting_since > limit:
+                with session.step() as machine:
+                    machine.overdue(_overdue(session, limit))
+        elif state.busy or state.background or state.phase is Phase.STOPPING:
+            return
+        elif state.status is Status.DRAFT:
+            if now - session.quiet_since > min(_DRAFT_SECONDS, limits.idle_timeout):
+                self.discard(session)
+        elif not session.watched and now - session.quiet_since > limits.idle_timeout:
+            with session.step() as machine:
+                machine.stop("for being idle")
+
+
+def _overdue(session: Session, seconds: float) -> str:
+    if session.state.starting:
+        return (
+            f"The agent {session.agent} did not answer within {seconds:g} seconds of starting. "
+            "Check that its command speaks ACP on stdio, or raise start_timeout in config.toml."
+        )
+    return f"The agent went on for {seconds:g} seconds after a cancel, so it was stopped."

@@ -1,0 +1,150 @@
+"""The machine's way from no process to an open conversation."""
+
+from msgspec.structs import replace
+
+from .. import __version__, wire
+from ..wire import Json
+from . import servers
+from .exchange import Exchange
+from .profile import Profile
+from .state import Call, EventKind, Failed, Launch, Phase, State
+
+OPENERS = ("session/new", "session/load", "session/resume")
+AFRESH = "The agent starts afresh: {}. It does not know the conversation above."
+
+
+class Opening(Exchange):
+    def __init__(self, state: State, profile: Profile) -> None:
+        super().__init__(state, profile)
+        # With their secret values, and so never stored. None until an editor brings them.
+        self.servers: list[Json] | None = None
+
+    def prepare(self, setup: Json, auth_method: str) -> None:
+        auth_method = self.profile.auth_method or auth_method
+        self.profile = replace(self.profile, setup=setup, auth_method=auth_method)
+        self.bring_servers(wire.objects(setup, "mcpServers"))
+
+    def bring_servers(self, given: list[Json]) -> None:
+        self.servers = given
+        setup = self.profile.setup | {"mcpServers": servers.without_values(given)}
+        self.profile = replace(self.profile, setup=setup)
+
+    def start(self) -> None:
+        state = self.state
+        state.phase, state.failure = Phase.STARTING, None
+        state.run += 1
+        state.last_input = 0
+        state.signed_in_again = False
+        self.effects.append(Launch())
+        hello = {
+            "protocolVersion": 1,
+            "clientCapabilities": self.profile.offered,
+            "clientInfo": {"name": "portside", "title": "Portside", "version": __version__},
+        }
+        self.call(Call("initialize"), hello)
+
+    def greeted(self, outcome: Json) -> None:
+        version = wire.dig(outcome, "result", "protocolVersion")
+        if "error" in outcome:
+            self.abandon(outcome)
+        elif version != 1:
+            reason = f"The agent speaks ACP version {version}, and Portside speaks version 1."
+            self.abandon(wire.failure(wire.INTERNAL_ERROR, reason))
+        else:
+            self.profile = replace(self.profile, handshake=outcome["result"])
+            self.state.phase = Phase.GREETED
+
+    def serve_draft(self, call: Call) -> None:
+        """What a client may ask before there is a conversation."""
+        if call.method == "initialize":
+            self.record(EventKind.REPLY, call.key, {"result": self.profile.handshake})
+        elif call.method == "session/new":
+            self.open("session/new", call.key)
+        else:
+            self.call(call, call.params)
+
+    def reopen(self) -> None:
+        if self.profile.can("sessionCapabilities", "resume"):
+            self.open("session/resume")
+        elif self.profile.can("loadSession"):
+            self.open("session/load")
+        else:
+            self.open_afresh("it can neither load nor resume a session")
+
+    def open_afresh(self, why: str) -> None:
+        if self.state.has_history:
+            self.note(AFRESH.format(why), "warning")
+        self.state.has_history = False
+        self.open("session/new")
+
+    def open(self, method: str, key: str = "") -> None:
+        params = self.profile.setup | {"mcpServers": self._servers()[0]}
+        if method != "session/new":
+            params["sessionId"] = self.state.conversation
+        self.state.phase = Phase.OPENING
+        self.call(Call(method, key), params, stored=False)
+
+    def _servers(self) -> tuple[list[Json], list[str]]:
+        stored = wire.objects(self.profile.setup, "mcpServers")
+        given = stored if self.servers is None else self.servers
+        return servers.usable(given, self.profile.handshake)
+
+    def opened(self, call: Call, outcome: Json) -> None:
+        result, error = wire.mapping(outcome, "result"), outcome.get("error")
+        if error is not None:
+            return self._not_opened(call, outcome)
+        if call.method == "session/new":
+            if not wire.string(result, "sessionId"):
+                reason = "The agent opened a session but gave it no id."
+                return self._not_opened(call, wire.failure(wire.INTERNAL_ERROR, reason))
+            self.state.conversation = result["sessionId"]
+        for reason in self._servers()[1]:
+            self.note(reason, "warning")
+        wanted = self.profile.choices
+        self._take_settings(result, announce=not call.key)
+        for choice in wanted.values():
+            method = "session/set_mode" if "modeId" in choice else "session/set_config_option"
+            self.call(Call(method, "", choice), choice | {"sessionId": self.state.conversation})
+        if call.key:
+            self.record(EventKind.REPLY, call.key, {"result": result})
+        return self.settle()
+
+    def settle(self) -> None:
+        if self.state.phase is Phase.OPENING and not self.state.calls:
+            self.state.phase = Phase.READY
+
+    def _take_settings(self, result: Json, *, announce: bool) -> None:
+        before = self.profile
+        if modes := wire.mapping(result, "modes"):
+            self.profile = replace(self.profile, modes=modes)
+            mode = wire.string(modes, "currentModeId")
+            if announce and mode != wire.string(before.modes, "currentModeId"):
+                self.update({"sessionUpdate": "current_mode_update", "currentModeId": mode})
+        if options := wire.objects(result, "configOptions"):
+            self.profile = replace(self.profile, config_options=options)
+            if announce and options != before.config_options:
+                self.update({"sessionUpdate": "config_option_update", "configOptions": options})
+
+    def _not_opened(self, call: Call, outcome: Json) -> None:
+        self.state.phase = Phase.GREETED
+        needs_sign_in = wire.dig(outcome, "error", "code") == wire.AUTH_REQUIRED
+        if needs_sign_in and self.profile.auth_method and not self.state.signed_in_again:
+            # Some agents hold a sign-in per process, and every session has its own process.
+            self.state.signed_in_again = True
+            self.call(Call("authenticate"), {"methodId": self.profile.auth_method})
+            if call.key:
+                self.state.held.insert(0, call)
+        elif call.key:
+            self.record(EventKind.REPLY, call.key, outcome)
+        elif needs_sign_in or call.method == "session/new":
+            self.abandon(outcome)
+        else:
+            cause = wire.error_text(outcome["error"]).rstrip(".")
+            self.open_afresh(f"it could not resume its session ({cause})")
+
+    def abandon(self, outcome: Json) -> None:
+        """Gives up a start. Nothing is left waiting, so that it is not tried again unasked."""
+        self.state.failure = reason = wire.error_text(outcome["error"])
+        self.halt(reason, "when the agent failed to start")
+        self.end_waiting(outcome)
+        self.effects.append(Failed(reason))

@@ -1,0 +1,31 @@
+"""Cuts a long message into pieces that can each be rendered alone."""
+
+import re
+
+PIECE_SIZE = 8000
+_FENCE = re.compile(r" {0,3}(`{3,}(?=[^`]*$)|~{3,})(.*)")
+
+
+def cut(text: str, fence: str) -> tuple[int, str]:
+    """Where the first piece ends, and the line that opened the code fence it ends in, if any.
+
+    `fence` is the same for the start of `text`. The best place is a blank line outside code.
+    """
+    position = 0
+    paragraph = line_end = None
+    for line in text[:PIECE_SIZE].split("\n")[:-1]:
+        position += len(line) + 1
+        if marker := _FENCE.fullmatch(line):
+            opener = _FENCE.fullmatch(fence)
+            if opener is None:
+                fence = line[:200]
+            elif marker[1].startswith(opener[1]) and not marker[2].strip():
+                fence = ""
+        line_end = (position, fence)
+        if not fence and not line.strip():
+            paragraph = line_end
+    for place in (paragraph, line_end):
+        if place and place[0] > PIECE_SIZE // 4:
+            return place
+    space = text.rfind(" ", PIECE_SIZE // 2, PIECE_SIZE)
+    return (space + 1 if space > 0 else PIECE_SIZE), fence

@@ -1,0 +1,120 @@
+"""One run of a session's agent: its keeper, and how far its output has been stored."""
+
+import asyncio
+import logging
+import shutil
+import signal
+from collections.abc import Callable
+from pathlib import Path
+
+from ..errors import StorageFailed
+from ..guest import logfile
+from ..wire import Json
+from . import link, output
+from .link import Exit, KeeperLink, Program
+
+_RETRY_SECONDS = 2.0
+
+logger = logging.getLogger(__name__)
+
+# Stores messages, with the offset that follows them and the last input that the keeper has.
+Store = Callable[[list[Json | output.Unreadable], int, int], None]
+
+
+class Process:
+    def __init__(
+        self,
+        folder: Path,
+        log: Path,
+        offset: int,
+        store: Store,
+        on_exit: Callable[[Exit], None],
+        on_reconnect: Callable[[], None],
+    ) -> None:
+        self._folder, self._log, self._offset = folder, log, offset
+        self._store, self._on_exit, self._on_reconnect = store, on_exit, on_reconnect
+        self._lines = output.Lines()
+        self._link: KeeperLink | None = None
+        self._retry: asyncio.TimerHandle | None = None
+
+    def start(self, program: Program) -> None:
+        spawned = link.spawn(self._folder, self._log, program)
+        self._link = KeeperLink(self._folder, 0, self._output, self._exited, spawned)
+
+    def reconnect(self) -> None:
+        self._lines = output.Lines()
+        self._link = KeeperLink(self._folder, self._offset, self._output, self._exited)
+        self._guarded(self._on_reconnect)
+
+    def write(self, number: int, line: bytes) -> None:
+        if self._link:
+            self._link.write(number, line)
+
+    def stop(self) -> None:
+        if self._link:
+            self._link.stop()
+
+    def close(self) -> None:
+        if self._retry:
+            self._retry.cancel()
+        if self._link:
+            self._link.close()
+        self._link = None
+
+    def _output(self, data: bytes, taken: int) -> None:
+        if lines := self._lines.feed(data):
+            self._guarded(lambda: self._take(lines, taken))
+
+    def _take(self, lines: list[bytes | output.Oversize], taken: int) -> None:
+        end = self._offset + sum(map(len, lines)) + len(lines)
+        messages, noise = output.parse(lines)
+        try:
+            self._store(messages, end, taken)
+        except StorageFailed:
+            raise
+        except Exception:
+            # One message that trips a bug must not hold up those around it for ever.
+            if len(lines) > 1:
+                for line in lines:
+                    self._take([line], taken)
+                return
+            logger.exception("A message from the agent in %s was dropped", self._folder)
+            self._store([], end, taken)
+        self._offset = end
+        if noise:
+            logfile.append(str(self._log), b"\n".join(noise) + b"\n")
+        if self._link:
+            self._link.committed(end)
+
+    def _exited(self, ending: Exit) -> None:
+        def finish() -> None:
+            if last := self._lines.finish():
+                self._take(last, 0)
+            self._on_exit(ending)
+            self.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+        self._guarded(finish)
+
+    def _guarded(self, step: Callable[[], None]) -> None:
+        """What cannot be stored stays with the keeper, and is read again a little later."""
+        try:
+            step()
+        except StorageFailed as problem:
+            logger.error("%s", problem.detail)
+            self.close()
+            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.reconnect)
+
+
+def describe(agent: str, ending: Exit) -> str:
+    if ending.status is None:
+        return (
+            f"The agent {agent} was ended from outside, or the machine restarted. "
+            "The next prompt starts it again."
+        )
+    if ending.status < 0:
+        how = f"was killed by signal {-ending.status} ({signal.strsignal(-ending.status)})"
+    else:
+        how = f"exited with status {ending.status}"
+    last_words = f" Its last output:\n{ending.stderr}" if ending.stderr else ""
+    return f"The agent {agent} {how}.{last_words}"

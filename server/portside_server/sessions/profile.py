@@ -1,0 +1,75 @@
+"""What is known about a session and seldom changes. Stored as JSON, like `State`."""
+
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from .. import wire
+from ..text import one_line
+from ..wire import Json
+
+MAX_TITLE = 80
+
+
+class Profile(msgspec.Struct, frozen=True, omit_defaults=True):
+    title: str = ""
+    titled_by: Literal["", "prompt", "agent", "person"] = ""
+    offered: Json = {}  # the client capabilities that the agent is told of
+    handshake: Json = {}  # the agent's answer to `initialize`
+    setup: Json = {}  # the params of `session/new`, less the MCP servers' secret values
+    auth_method: str = ""
+    choices: dict[str, Json] = {}  # the mode and options that were set, to set again on resuming
+    modes: Json | None = None
+    config_options: list[Json] | None = None
+    commands: list[Json] = []
+    plan: list[Json] = []
+    usage: Json | None = None
+
+    def can(self, *capability: str) -> bool:
+        return wire.dig(self.handshake, "agentCapabilities", *capability) not in (None, False)
+
+    def absorb(self, kind: str, update: Json) -> "Profile":
+        if kind == "available_commands_update":
+            return replace(self, commands=wire.objects(update, "availableCommands"))
+        if kind == "current_mode_update" and self.modes:
+            mode = wire.string(update, "currentModeId")
+            # Also a mode that the agent chose itself is the one to come back to.
+            chosen = {"mode": {"modeId": mode}} if "mode" in self.choices else {}
+            modes = self.modes | {"currentModeId": mode}
+            return replace(self, modes=modes, choices=self.choices | chosen)
+        if kind == "config_option_update":
+            return replace(self, config_options=wire.objects(update, "configOptions"))
+        if kind == "plan":
+            return replace(self, plan=wire.objects(update, "entries"))
+        if kind == "plan_update" and wire.string(update, "plan", "type") == "items":
+            return replace(self, plan=wire.objects(update, "plan", "entries"))
+        if kind == "plan_removed":
+            return replace(self, plan=[])
+        if kind == "usage_update":
+            return replace(self, usage=(self.usage or {}) | update)
+        if kind == "session_info_update" and self.titled_by != "person":
+            title = one_line(wire.string(update, "title"), MAX_TITLE)
+            return replace(self, title=title, titled_by="agent") if title else self
+        return self
+
+    def settings(self) -> Json:
+        """The fields that answer a client's new, load or resume."""
+        known = {"modes": self.modes, "configOptions": self.config_options}
+        return {name: value for name, value in known.items() if value is not None}
+
+
+def offer_to_agent(client: Json) -> Json:
+    """Never `fs` or `terminal`. Always elicitation, since the inbox can answer it."""
+    offered: Json = {
+        "fs": {"readTextFile": False, "writeTextFile": False},
+        "terminal": False,
+        "elicitation": {"form": {}, "url": {}},
+        "session": wire.mapping(client, "session") | {"notices": {}},
+    }
+    passed = ("plan", "subagents", "auth")
+    return offered | {name: client[name] for name in passed if isinstance(client.get(name), dict)}
+
+
+def text_of(content: list[Json]) -> str:
+    return "\n".join(wire.string(block, "text") for block in content if block.get("type") == "text")

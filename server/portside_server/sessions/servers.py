@@ -1,0 +1,34 @@
+"""An editor's MCP servers. The values in their env and headers live in memory only."""
+
+from .. import wire
+from ..wire import Json
+
+_SECRET_FIELDS = ("env", "headers")
+
+
+def without_values(servers: list[Json]) -> list[Json]:
+    """A server that has such values is stored by name alone."""
+    return [
+        {"name": wire.string(server, "name"), "withheld": True}
+        if any(server.get(field) for field in _SECRET_FIELDS)
+        else server
+        for server in servers
+    ]
+
+
+def usable(servers: list[Json], handshake: Json) -> tuple[list[Json], list[str]]:
+    """The servers to hand to an agent, and a sentence for each one left out."""
+    transports = wire.mapping(handshake, "agentCapabilities", "mcpCapabilities")
+    kept, reasons = [], []
+    for server in servers:
+        name, transport = wire.string(server, "name"), server.get("type")
+        if server.get("withheld"):
+            reasons.append(
+                f"The MCP server “{name}” is left out: its settings hold values that Portside "
+                "does not store. Open this session in the editor to have it at the next start."
+            )
+        elif transport in ("http", "sse") and not transports.get(transport):
+            reasons.append(f"The MCP server “{name}” is left out: this agent lacks {transport}.")
+        else:
+            kept.append(server)
+    return kept, reasons

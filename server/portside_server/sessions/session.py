@@ -1,0 +1,352 @@
+"""Drives one session's machine: stores each step, then carries out its effects."""
+
+import asyncio
+import functools
+import logging
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from .. import clock, wire
+from ..errors import AgentFailed, NotFound, Problem, TooMany
+from ..inbox import Sender
+from ..store import Changes, Database, Topic
+from ..wire import Json
+from . import process
+from .desk import Desk
+from .link import Exit, Program
+from .log import Log
+from .machine import Machine
+from .output import Unreadable
+from .process import Process
+from .profile import Profile
+from .state import (
+    Ask,
+    Call,
+    Effect,
+    EventKind,
+    Failed,
+    Halt,
+    Launch,
+    Origin,
+    Phase,
+    Prompt,
+    Record,
+    State,
+    Status,
+    TurnEnded,
+    Withdraw,
+    Write,
+)
+from .transcript import Transcript
+
+_encode = msgspec.json.Encoder().encode
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    database: Database
+    changes: Changes
+    desk: Desk
+    folder: Path
+    program: Callable[["Session"], Program]
+    stepped: Callable[["Session"], None]
+
+
+class Session:
+    def __init__(self, around: Surroundings, row_id: int) -> None:
+        self._around = around
+        self._database = around.database
+        self.row_id = row_id
+        self.log = Log(self._database, row_id)
+        self.transcript = Transcript(self._database, row_id, self.log)
+        self.deleted = False
+        self.quiet_since = self.waiting_since = time.monotonic()
+        self._watchers: dict[Callable[[], None], bool] = {}
+        self._process: Process | None = None
+        self._machine = Machine(State(), Profile())
+        self._load()
+
+    def _load(self) -> None:
+        sql = "SELECT * FROM sessions JOIN progress USING (id) WHERE id = ?"
+        if (row := self._database.one(sql, self.row_id)) is None:
+            return
+        self.id: str = row["name"]
+        self.agent: str = row["agent"]
+        self.folder: str = row["folder"]
+        self.project: str | None = row["project"] and str(row["project"])
+        self._offset: int = row["offset"]
+        self._stored_status = Status(row["status"])
+        self._stored_state: bytes = row["machine"]
+        self._stored_profile = msgspec.json.decode(row["profile"], type=Profile)
+        self._machine.state = msgspec.json.decode(self._stored_state, type=State)
+        self._machine.profile = self._stored_profile
+        self._machine.effects.clear()
+        self.log.head = self.log.stored_head()
+
+    @property
+    def state(self) -> State:
+        return self._machine.state
+
+    @property
+    def profile(self) -> Profile:
+        return self._machine.profile
+
+    @property
+    def sender(self) -> Sender:
+        return Sender("agent", self.agent, f"session {self.id}", self.project, self.id)
+
+    @property
+    def files(self) -> Path:
+        return self._around.folder / self.id
+
+    @property
+    def agent_log(self) -> Path:
+        return self.files / "agent.log"
+
+    @property
+    def watched(self) -> bool:
+        return any(self._watchers.values())
+
+    # Readers
+
+    def watch(self, wake: Callable[[], None], *, present: bool = True) -> None:
+        """`wake` is called after every step. A watcher that is `present` shows it to a person."""
+        self._watchers[wake] = present
+        if present:
+            self._around.desk.seen(self)
+
+    def unwatch(self, wake: Callable[[], None]) -> None:
+        if self._watchers.pop(wake, False):
+            self.quiet_since = time.monotonic()
+
+    async def until(self, reached: Callable[[], object]) -> None:
+        stepped = asyncio.Event()
+        self.watch(stepped.set, present=False)
+        try:
+            while not self.deleted and not reached():
+                stepped.clear()
+                await stepped.wait()
+        finally:
+            self.unwatch(stepped.set)
+
+    async def result(self, origin: Origin) -> Json:
+        """Waits for a request's outcome; the agent's error is raised."""
+        await self.until(lambda: not self.state.holds(origin.key))
+        if (event := self.log.last(origin.key, EventKind.END, EventKind.REPLY)) is None:
+            raise NotFound("The session was deleted.")
+        outcome = wire.loads_exactly(event.body)
+        if "error" in outcome:
+            raise AgentFailed(wire.error_text(outcome["error"]))
+        return wire.mapping(outcome, "result")
+
+    # Orders. One that is sent again after a reconnect has no effect, and returns False.
+
+    def prompt(
+        self, origin: Origin, content: list[Json], meta: Json | None = None, *, first: bool = False
+    ) -> bool:
+        prompt = Prompt(origin.key, content, origin.label, meta)
+        return self._order(origin, lambda machine: machine.prompt(prompt, first=first))
+
+    def request(self, origin: Origin, method: str, params: Json) -> bool:
+        return self._order(origin, lambda m: m.request(Call(method, origin.key, params)))
+
+    def notify(self, origin: Origin, method: str, params: Json) -> bool:
+        return self._order(origin, lambda machine: machine.notify(method, params))
+
+    def cancel(self, origin: Origin) -> bool:
+        return self._order(origin, lambda machine: machine.cancel(origin))
+
+    def cancel_request(self, origin: Origin, key: str) -> bool:
+        return self._order(origin, lambda machine: machine.cancel_request(key, origin.label))
+
+    def _order(self, origin: Origin, give: Callable[[Machine], None]) -> bool:
+        with self.step() as machine:
+            if admitted := machine.admit(origin):
+                give(machine)
+        return admitted
+
+    def answer(self, number: int, outcome: Json) -> None:
+        with self.step() as machine:
+            machine.answer(number, outcome)
+
+    def answer_from_client(self, number: int, result: object, by: str) -> None:
+        self._around.desk.answer_from_client(self, number, result, by)
+
+    def bring_servers(self, servers: list[Json]) -> None:
+        with self.step() as machine:
+            machine.bring_servers(servers)
+
+    def rename(self, title: str) -> None:
+        with self.step() as machine:
+            machine.rename(title)
+
+    def rewrite_queued(self, key: str, text: str) -> None:
+        with self.step() as machine:
+            machine.rewrite(key, text)
+
+    def unqueue(self, key: str) -> None:
+        with self.step() as machine:
+            machine.unqueue(key)
+
+    async def stop(self, by: str) -> None:
+        with self.step() as machine:
+            machine.stop(by)
+        await self.until(lambda: self.state.phase is not Phase.STOPPING)
+
+    def erase(self) -> None:
+        """For a session whose agent has stopped."""
+        with self._database:
+            self._around.desk.forget(self)
+            self._database.execute("DELETE FROM sessions WHERE id = ?", self.row_id)
+            self._around.changes.publish(Topic.SESSIONS)
+        self.deleted = True
+        shutil.rmtree(self.files, ignore_errors=True)
+        self._stepped()
+
+    # Steps
+
+    @contextmanager
+    def step(self) -> Iterator[Machine]:
+        """Steps may nest: an effect of one can be an answer, which is another."""
+        if self.deleted:
+            raise NotFound("This session was deleted. Start a new one.")
+        with self._database:
+            self._database.after_rollback(self._load)
+            was_waiting = self.state.awaits_agent
+            yield self._machine
+            effects = self._machine.effects
+            while effects:
+                self._perform(effects.popleft())
+            self._save()
+            self.quiet_since = time.monotonic()
+            if not was_waiting:
+                self.waiting_since = self.quiet_since
+            self._database.after_commit(self._stepped)
+
+    def _save(self) -> None:
+        state, profile, changes = _encode(self.state), self.profile, self._around.changes
+        if profile is not self._stored_profile:
+            values = {"title": profile.title, "profile": _encode(profile)}
+            self._database.update("sessions", self.row_id, **values)
+            if profile.title != self._stored_profile.title:
+                changes.publish(Topic.SESSIONS)
+            self._stored_profile = profile
+        if state == self._stored_state:
+            sql = "UPDATE progress SET offset = ? WHERE id = ?"
+            self._database.execute(sql, self._offset, self.row_id)
+            return
+        status = self.state.status
+        self._database.execute(
+            "UPDATE progress SET offset = ?, status = ?, changed_at = ?, machine = ? WHERE id = ?",
+            *(self._offset, status.value, clock.now(), state, self.row_id),
+        )
+        if status is not self._stored_status:
+            changes.publish(Topic.SESSIONS)
+        self._stored_state, self._stored_status = state, status
+
+    def _stepped(self) -> None:
+        for wake in tuple(self._watchers):
+            wake()
+        self._around.stepped(self)
+
+    def _perform(self, effect: Effect) -> None:
+        desk, later = self._around.desk, self._database.after_commit
+        match effect:
+            case Record():
+                self.log.append(effect.kind, effect.tag, effect.body)
+            case Write():
+                later(functools.partial(self._write, effect.number, effect.line))
+            case TurnEnded() if not self.watched:
+                desk.turn_ended(self, effect.outcome)
+            case Ask():
+                self._ask(effect)
+            case Withdraw():
+                desk.withdraw(self, effect.number, effect.by)
+            case Failed() if self.state.conversation:
+                desk.failed(self, effect.reason)
+            case Launch():
+                self._offset = 0
+                later(self._launch)
+            case Halt() if self._process:
+                later(self._process.stop)
+
+    def _ask(self, ask: Ask) -> None:
+        try:
+            item, params = self._around.desk.open(self, ask)
+        except TooMany as problem:
+            self._machine.answer(ask.number, wire.refusal(problem))
+            return
+        body = {"method": ask.method, "params": params, "item": item.id, "during": ask.during}
+        self.log.append(EventKind.QUESTION, str(ask.number), body)
+        self._around.desk.decide(self, item)
+
+    # The agent's process
+
+    def reconnect(self) -> None:
+        """Picks up the keeper that an earlier daemon left."""
+        self._new_process().reconnect()
+
+    def disconnect(self) -> None:
+        if self._process:
+            self._process.close()
+
+    def _new_process(self) -> Process:
+        self._process = Process(
+            self.files / f"run-{self.state.run}",
+            self.agent_log,
+            self._offset,
+            self._store,
+            self._exited,
+            self._reconnected,
+        )
+        return self._process
+
+    def _launch(self) -> None:
+        self._process = None
+        try:
+            program = self._around.program(self)
+            self._new_process().start(program)
+        except (Problem, OSError) as error:
+            with self.step() as machine:
+                reason = f"The agent {self.agent} cannot be started: {error}."
+                machine.exited(error.detail if isinstance(error, Problem) else reason, clean=False)
+        else:
+            logger.info("Session %s: started %s in %s", self.id, self.agent, self.folder)
+
+    def _write(self, number: int, line: bytes) -> None:
+        if self._process:
+            self._process.write(number, line)
+
+    def _reconnected(self) -> None:
+        with self.step() as machine:
+            machine.recover()
+        for number, line in self.state.outbox:
+            self._write(number, bytes(line))
+
+    def _store(self, messages: list[Json | Unreadable], offset: int, taken: int) -> None:
+        with self.step() as machine:
+            self._offset = offset
+            machine.taken(taken)
+            for message in messages:
+                if isinstance(message, Unreadable):
+                    machine.unreadable(message.head, message.reason)
+                else:
+                    machine.receive(message)
+                # A question is put before the next message, which may be the one to withdraw it.
+                while machine.effects:
+                    self._perform(machine.effects.popleft())
+
+    def _exited(self, ending: Exit) -> None:
+        logger.info("Session %s: the agent ended with status %s", self.id, ending.status)
+        data = {"exitStatus": ending.status, "stderrTail": ending.stderr}
+        with self.step() as machine:
+            reason = process.describe(self.agent, ending)
+            machine.exited(reason, clean=not ending.status, data=data)

@@ -1,0 +1,189 @@
+"""What a session's machine remembers, and what it asks its driver to do.
+
+`State` is stored as JSON: a new field needs a default, and no field may change its meaning.
+"""
+
+import secrets
+from dataclasses import dataclass
+from enum import StrEnum
+
+import msgspec
+
+from ..wire import Json, RequestId
+
+
+class Phase(StrEnum):
+    STOPPED = "stopped"
+    STARTING = "starting"  # `initialize` is on its way
+    GREETED = "greeted"  # the agent answered it, and has no conversation open
+    OPENING = "opening"  # new, load or resume, then the mode and options chosen before
+    READY = "ready"
+    STOPPING = "stopping"
+
+
+class Status(StrEnum):
+    DRAFT = "draft"
+    WORKING = "working"
+    NEEDS_YOU = "needs-you"
+    IDLE = "idle"
+    STOPPED = "stopped"
+    FAILED = "failed"
+
+
+class EventKind(StrEnum):
+    """The comments give each kind's tag, then its body."""
+
+    UPDATE = "update"  # the update's kind; an ACP update
+    CHILD = "child"  # the same, of a subagent's session; the notification's params
+    NOTIFY = "notify"  # the method; params of any other notification
+    PROMPT = "prompt"  # the request's key; {content, by}
+    END = "end"  # the prompt's key; {result} or {error}
+    REPLY = "reply"  # the key of any other request; {result} or {error}
+    QUESTION = "question"  # its number; {method, params, item, during?}
+    ANSWER = "answer"  # the question's number; {}
+    NOTE = "note"  # a severity; {text}: Portside's own remark in the transcript
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Which message of which client an order came from."""
+
+    client: str
+    number: int
+    label: str  # completes "Allowed …", such as "in Zed"
+    resends: bool = False
+
+    @classmethod
+    def once(cls, label: str) -> "Origin":
+        return cls(secrets.token_hex(6), 0, label)
+
+    @property
+    def key(self) -> str:
+        return f"{self.client}:{self.number}"
+
+
+class Prompt(msgspec.Struct, omit_defaults=True):
+    key: str
+    content: list[Json]
+    by: str
+    meta: Json | None = None
+
+
+class Turn(msgspec.Struct, omit_defaults=True):
+    key: str
+    cancelled: bool = False
+
+
+class Call(msgspec.Struct, omit_defaults=True):
+    """A request to the agent. One with no key is the machine's own."""
+
+    method: str
+    key: str = ""
+    params: Json = {}
+
+
+class Question(msgspec.Struct, omit_defaults=True):
+    request: RequestId
+    method: str
+    tool_call: str = ""
+
+
+class State(msgspec.Struct, omit_defaults=True):
+    phase: Phase = Phase.STOPPED
+    run: int = 0
+    conversation: str = ""  # the agent's own id for the session
+    has_history: bool = False
+    signed_in_again: bool = False
+    last_input: int = 0
+    outbox: list[tuple[int, msgspec.Raw]] = []
+    last_call: int = 0
+    calls: dict[int, Call] = {}
+    held: list[Call] = []
+    turn: Turn | None = None
+    queue: list[Prompt] = []
+    last_question: int = 0
+    questions: dict[int, Question] = {}
+    background: list[str] = []
+    seen: dict[str, int] = {}  # the last message taken from each client that resends
+    failure: str | None = None
+
+    @property
+    def starting(self) -> bool:
+        return self.phase in (Phase.STARTING, Phase.GREETED, Phase.OPENING)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.turn or self.queue or self.held or self.calls or self.questions)
+
+    @property
+    def awaits_agent(self) -> bool:
+        """Whether the agent owes an answer that it should give soon: to a start, or a cancel."""
+        if self.starting:
+            signing_in = any(call.method == "authenticate" for call in self.calls.values())
+            return bool(self.calls) and not self.questions and not signing_in
+        return self.turn is not None and self.turn.cancelled
+
+    def holds(self, key: str) -> bool:
+        """Whether a client's request has yet to end."""
+        waiting: list[Prompt | Call] = [*self.queue, *self.held, *self.calls.values()]
+        return any(each.key == key for each in waiting)
+
+    @property
+    def status(self) -> Status:
+        if not self.conversation:
+            return Status.DRAFT
+        if self.questions:
+            return Status.NEEDS_YOU
+        if self.turn or self.queue or self.starting:
+            return Status.WORKING
+        if self.phase is Phase.READY:
+            return Status.IDLE
+        return Status.FAILED if self.failure else Status.STOPPED
+
+
+@dataclass(slots=True)
+class Record:
+    kind: EventKind
+    tag: str
+    body: Json
+
+
+@dataclass(slots=True)
+class Write:
+    number: int
+    line: bytes
+
+
+class Launch:
+    pass
+
+
+class Halt:
+    pass
+
+
+@dataclass(slots=True)
+class Ask:
+    number: int
+    method: str
+    params: Json
+    during: str  # the key of the client's request that it belongs to, if the agent names one
+
+
+@dataclass(slots=True)
+class Withdraw:
+    number: int
+    by: str
+
+
+@dataclass(slots=True)
+class TurnEnded:
+    outcome: Json
+
+
+@dataclass(slots=True)
+class Failed:
+    reason: str
+
+
+Effect = Record | Write | Launch | Halt | Ask | Withdraw | TurnEnded | Failed

@@ -1,0 +1,77 @@
+"""Where a daemon keeps things, and the owner's `config.toml`."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from . import tomlfile
+from .errors import Invalid
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?)")
+
+
+@dataclass(frozen=True)
+class Home:
+    state: Path
+    config: Path
+
+    @property
+    def token(self) -> Path:
+        return self.config / "token"
+
+    @property
+    def settings(self) -> Path:
+        return self.config / "config.toml"
+
+    @property
+    def database(self) -> Path:
+        return self.state / "portside.db"
+
+    @property
+    def lock(self) -> Path:
+        return self.state / "daemon.lock"
+
+    @property
+    def log(self) -> Path:
+        return self.state / "daemon.log"
+
+    @property
+    def sessions(self) -> Path:
+        return self.state / "sessions"
+
+
+class SettingsFile(msgspec.Struct):
+    idle_timeout: str | float = "30m"
+    start_timeout: str | float = "2m"
+    cancel_timeout: str | float = "15s"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Times are in seconds."""
+
+    idle_timeout: float
+    start_timeout: float
+    cancel_timeout: float
+
+    @classmethod
+    def read(cls, path: Path) -> "Settings":
+        written = tomlfile.read(path, SettingsFile) if path.exists() else SettingsFile()
+        values = msgspec.structs.asdict(written)
+        return cls(**{key: _seconds(value, f"{path}: {key}") for key, value in values.items()})
+
+
+def _seconds(duration: str | float, place: str) -> float:
+    text = str(duration).lower()
+    if text == "never":
+        return float("inf")
+    found = _DURATION.fullmatch(text)
+    if not found or not float(found[1]):
+        raise Invalid(
+            f"{place} is {duration!r}, which is not a duration. "
+            'Write it like "90s", "30m", "2h" or "never".'
+        )
+    return float(found[1]) * _UNITS[found[2][0]]

@@ -1,0 +1,7 @@
+"""SQLite, its numbered migrations, and word of what changed in it."""
+
+from .changes import Changes, Topic
+from .database import Database
+from .search import match_expression
+
+__all__ = ["Changes", "Database", "Topic", "match_expression"]

@@ -1,0 +1,16 @@
+"""Shortening and counting text for titles and summaries."""
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1].rstrip() + "…"
+
+
+def one_line(text: str, limit: int) -> str:
+    return clip(" ".join(text[: limit * 8].split()), limit)
+
+
+def join_surrogates(text: str) -> str:
+    """Joins halves of a UTF-16 pair, and replaces a half that stands alone."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

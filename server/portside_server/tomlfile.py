@@ -1,0 +1,61 @@
+"""Reads the TOML files that people edit, however their editor saved them."""
+
+import codecs
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from .errors import Invalid, suggest
+
+MAX_SIZE = 256 * 1024
+
+Shape = TypeVar("Shape", bound=msgspec.Struct)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_SIZE + 1)
+    except OSError as error:
+        raise Invalid(f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_SIZE:
+        raise Invalid(f"{path} is over the limit of 256 KiB for a config file. Shorten it.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Invalid(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+    return re.sub(r"\r+\n?", "\n", text)
+
+
+def read(path: Path, shape: type[Shape]) -> Shape:
+    """The file as `shape`. Its keys may be in any letter case, with dashes or underscores."""
+    text = read_text(path)
+    try:
+        table = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise Invalid(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    known = shape.__struct_encode_fields__
+    values: dict[str, Any] = {}
+    for written, value in table.items():
+        key = written.strip().lower().replace("-", "_")
+        if key not in known:
+            hint = suggest(key, known) or f" The keys are: {', '.join(known)}."
+            raise Invalid(f"{_place(path, text, written)}: unknown key '{written}'.{hint}")
+        if key in values:
+            raise Invalid(f"{_place(path, text, written)}: '{key}' is set twice. Remove one.")
+        values[key] = value.strip() if isinstance(value, str) else value
+    try:
+        return msgspec.convert(values, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"{path}: {str(error).replace('$.', '')}. Correct that value.") from None
+
+
+def _place(path: Path, text: str, key: str) -> str:
+    found = re.search(rf"""^[ \t\["']*{re.escape(key)}\b""", text, re.MULTILINE)
+    line = text.count("\n", 0, found.start()) + 1 if found else None
+    return f"{path}, line {line}" if line else str(path)

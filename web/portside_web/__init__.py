@@ -1,0 +1,1 @@
+"""Portside's pages, and the Starlette app that serves them beside the API."""
