@@ -1,4 +1,4 @@
-"""Portside's answer to `initialize`: its own abilities, and those of the agent that it passes on."""
+"""Portside's answer to `initialize`: its own abilities, and those that it passes on."""
 
 from ... import __version__, wire
 from ...wire import Json

@@ -1,0 +1,25 @@
+import pytest
+from hypothesis import settings
+
+from tests.support.daemon import Daemon
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def home(tmp_path):
+    """A scratch home whose daemon has not been started."""
+    daemon = Daemon(tmp_path)
+    yield daemon
+    daemon.close()
+    assert "Traceback" not in daemon.log, daemon.log
+
+
+@pytest.fixture
+def daemon(home):
+    """A running daemon, with the project `demo` and its scripted agent `coder`."""
+    home.start()
+    home.add_project("demo")
+    home.add_agent("coder")
+    return home

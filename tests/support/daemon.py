@@ -1,0 +1,181 @@
+"""A real daemon process in a scratch home, with nothing of the machine's environment."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+
+from portside_server.sessions import link
+
+from .editor import Editor
+from .waiting import PATIENCE, until
+
+SCRIPTED_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("scripted_agent.py"))]
+# The only programs on the tests' PATH, so that no agent installed on this machine is found.
+_TOOLS = "sh bash cat echo env git head kill ls mkdir ps rm seq sleep touch true uname yes"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Daemon:
+    def __init__(self, root, portside=None):
+        self.root = root
+        self.portside = str(portside or Path(sys.executable).with_name("portside"))
+        self.home = root / "state"
+        self.bin = root / "bin"
+        self.folder = root / "code" / "demo"
+        for folder in (self.home, self.bin, self.folder):
+            folder.mkdir(parents=True)
+        for tool in _TOOLS.split():
+            if path := shutil.which(tool):
+                (self.bin / tool).symlink_to(path)
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.environment = {
+            "HOME": str(root),
+            "PATH": str(self.bin),
+            "LANG": "C.UTF-8",
+            "PORTSIDE_HOME": str(self.home),
+            "PORTSIDE_PORT": str(self.port),
+        }
+        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False, verify=False)
+        self.process = None
+        self._editors = []
+
+    @property
+    def token(self):
+        return (self.home / "token").read_text().strip()
+
+    @property
+    def log(self):
+        path = self.home / "daemon.log"
+        return path.read_text() if path.exists() else ""
+
+    def configure(self, **settings):
+        lines = (f"{name} = {json.dumps(value)}\n" for name, value in settings.items())
+        (self.home / "config.toml").write_text("".join(lines))
+
+    def start(self):
+        self.process = subprocess.Popen(
+            [self.portside, "serve"], env=self.environment, cwd=self.root
+        )
+        until(lambda: self.process.poll() is not None or self.healthy(), "the daemon")
+        assert self.process.poll() is None, "the daemon did not start"
+        return self
+
+    def healthy(self):
+        try:
+            return self.http.get("/v1/health").is_success
+        except httpx.TransportError:
+            return False
+
+    def kill(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
+        return self.process.wait(PATIENCE)
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+    def close(self):
+        """Ends all that this home started: a daemon that a command started, and every keeper."""
+        for editor in self._editors:
+            editor.close()
+        if self.process and self.process.poll() is None:
+            self.kill()
+        elif self.healthy():
+            os.kill(json.loads((self.home / "daemon.lock").read_text())["pid"], signal.SIGKILL)
+        self.http.close()
+        for run in self.home.glob("sessions/*/run-*"):
+            with contextlib.suppress(OSError):
+                link.stop_unknown(run)
+
+    def request(self, method, path, body=None, **query):
+        headers = {"Authorization": f"Bearer {self.token}"}
+        return self.http.request(method, f"/v1{path}", json=body, params=query, headers=headers)
+
+    def api(self, method, path, body=None, **query):
+        response = self.request(method, path, body, **query)
+        assert response.is_success, response.text
+        return response.json() if response.content else None
+
+    def run(self, *words, stdin="", folder=None, **environment):
+        return subprocess.run(
+            [self.portside, *words],
+            env=self.environment | environment,
+            cwd=folder or self.folder,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=3 * PATIENCE,
+        )
+
+    def cli(self, *words, **how):
+        done = self.run(*words, **how)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def add_project(self, name):
+        folder = self.folder.with_name(name)
+        folder.mkdir(exist_ok=True)
+        return self.api("POST", "/projects", {"name": name, "folder": str(folder)})
+
+    def add_agent(self, name, *flags, project="demo", **settings):
+        body = {"name": name, "command": [*SCRIPTED_AGENT, *flags], "sandbox": "none", **settings}
+        return self.api("POST", f"/projects/{project}/agents", body)
+
+    def bridge(self, *words):
+        self._editors.append(Editor([self.portside, *words], self.environment, self.folder))
+        return self._editors[-1]
+
+    def editor(self, agent="coder", **capabilities):
+        editor = self.bridge("acp", agent)
+        editor.greeting = editor.call(
+            "initialize",
+            protocolVersion=1,
+            clientCapabilities=capabilities,
+            clientInfo={"name": "editor", "title": "Test Editor", "version": "1"},
+        )
+        return editor
+
+    def session(self, *script, agent="coder", project="demo"):
+        """Starts a session with nobody attached. `script` is one text, or steps."""
+        session = self.api("POST", "/sessions", {"project": project, "agent": agent})["id"]
+        if script:
+            self.prompt(session, *script)
+        return session
+
+    def prompt(self, session, *script):
+        text = script[0] if isinstance(script[0], str) else json.dumps(script)
+        self.api("POST", f"/sessions/{session}/prompt", {"text": text})
+
+    def state(self, session):
+        return self.api("GET", f"/sessions/{session}")["state"]
+
+    def until_state(self, session, state):
+        until(lambda: self.state(session) == state, f"the session to be {state}")
+
+    def said(self, session):
+        blocks = self.api("GET", f"/sessions/{session}/transcript", limit=1000)
+        return "".join(block["text"] for block in blocks if block["kind"] == "agent")
+
+    def waiting(self):
+        """The open requests, oldest first."""
+        return self.api("GET", "/inbox", view="open", limit=1000)[::-1]
+
+    def until_asked(self):
+        return until(self.waiting, "a request")[0]
+
+    def answer(self, item, action="allow", **more):
+        return self.api("POST", f"/inbox/{item['id']}/answer", {"action": action, **more})

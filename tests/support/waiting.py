@@ -1,0 +1,15 @@
+"""Every timeout in the tests is a multiple of one unit. None of them measures speed."""
+
+import os
+import time
+
+PATIENCE = 20.0 * float(os.environ.get("PORTSIDE_TEST_TIME_SCALE", "1"))
+
+
+def until(probe, what="a condition", patience=PATIENCE):
+    """Returns the probe's first true value."""
+    deadline = time.monotonic() + patience
+    while not (found := probe()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.01)
+    return found
