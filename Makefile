@@ -1,0 +1,44 @@
+# Needs make and Python 3.11 or newer. To choose the Python: make run PYTHON=/path/to/python
+BIN := .venv/bin
+INSTALLED := .venv/installed
+TOOLS := .venv/tools-installed
+export PYTHON
+
+.PHONY: run test quick lint bench screenshot
+
+## Start the daemon and open it in the browser.
+run: $(INSTALLED)
+	@$(BIN)/portside ui
+	@command -v portside >/dev/null || printf '%s\n' '' 'To have `portside` on your PATH:' \
+		'  mkdir -p ~/.local/bin && ln -s "$(CURDIR)/$(BIN)/portside" ~/.local/bin/'
+
+## Every check and test. ARGS go to pytest.
+test: lint
+	@sh .ci/tests $(ARGS)
+
+## The tests that need no browser, no Node and no network.
+quick: $(TOOLS)
+	$(BIN)/pytest -q -n 2 -m 'not browser and not node and not install' $(ARGS)
+
+lint: $(TOOLS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(TOOLS)
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+screenshot: $(TOOLS)
+	$(BIN)/python -m tests.web.screenshot $(ARGS)
+
+$(INSTALLED): pyproject.toml
+	@sh .ci/venv
+	@echo 'Installing Portside into .venv'
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(TOOLS): $(INSTALLED) tests/requirements.txt
+	@echo 'Installing the test tools into .venv'
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check -r tests/requirements.txt
+	@touch $@
