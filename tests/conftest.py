@@ -2,6 +2,8 @@ import pytest
 from hypothesis import settings
 
 from tests.support.daemon import Daemon
+from tests.support.model_api import ModelApi
+from tests.support.peers import install_opencode
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -23,3 +25,18 @@ def daemon(home):
     home.add_project("demo")
     home.add_agent("coder")
     return home
+
+
+@pytest.fixture
+def model():
+    """A scripted model API on loopback."""
+    api = ModelApi()
+    yield api
+    api.close()
+
+
+@pytest.fixture
+def opencode(home, model):
+    """A running daemon that finds real opencode on its PATH, set up to call `model`."""
+    install_opencode(home, model)
+    return home.start()

@@ -15,6 +15,7 @@ import httpx
 from portside_server.sessions import link
 
 from .editor import Editor
+from .terminal import Terminal
 from .waiting import PATIENCE, until
 
 SCRIPTED_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("scripted_agent.py"))]
@@ -51,7 +52,7 @@ class Daemon:
         }
         self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False, verify=False)
         self.process = None
-        self._editors = []
+        self._kept = []
 
     @property
     def token(self):
@@ -90,8 +91,8 @@ class Daemon:
 
     def close(self):
         """Ends all that this home started: a daemon that a command started, and every keeper."""
-        for editor in self._editors:
-            editor.close()
+        while self._kept:
+            self._kept.pop().close()
         if self.process and self.process.poll() is None:
             self.kill()
         elif self.healthy():
@@ -110,6 +111,14 @@ class Daemon:
         assert response.is_success, response.text
         return response.json() if response.content else None
 
+    def refused(self, status, method, path, body=None, **query):
+        """Returns the words of the problem+json that the request must end in."""
+        response = self.request(method, path, body, **query)
+        assert response.status_code == status, response.text
+        assert response.headers["content-type"] == "application/problem+json"
+        assert response.json()["status"] == status
+        return response.json()["detail"]
+
     def run(self, *words, stdin="", folder=None, **environment):
         return subprocess.run(
             [self.portside, *words],
@@ -126,6 +135,16 @@ class Daemon:
         assert done.returncode == 0, done.stderr
         return done.stdout
 
+    def cli_json(self, *words, **how):
+        return json.loads(self.cli(*words, "--json", **how))
+
+    def cli_error(self, code, *words, **how):
+        """Returns the message of the error that the command must end in."""
+        done = self.run(*words, **how)
+        assert done.returncode == code and "error: " in done.stderr, done
+        assert "Traceback" not in done.stderr, done.stderr
+        return done.stderr
+
     def add_project(self, name):
         folder = self.folder.with_name(name)
         folder.mkdir(exist_ok=True)
@@ -135,9 +154,16 @@ class Daemon:
         body = {"name": name, "command": [*SCRIPTED_AGENT, *flags], "sandbox": "none", **settings}
         return self.api("POST", f"/projects/{project}/agents", body)
 
+    def keep(self, thing):
+        """Has `thing` closed with this home."""
+        self._kept.append(thing)
+        return thing
+
+    def terminal(self, *words, **how):
+        return self.keep(Terminal([self.portside, *words], self.environment, self.folder, **how))
+
     def bridge(self, *words):
-        self._editors.append(Editor([self.portside, *words], self.environment, self.folder))
-        return self._editors[-1]
+        return self.keep(Editor([self.portside, *words], self.environment, self.folder))
 
     def editor(self, agent="coder", **capabilities):
         editor = self.bridge("acp", agent)

@@ -1,0 +1,77 @@
+"""Real programs from npm, set up in a scratch home. Tests that use them are marked `node`."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+from .terminal import Terminal
+from .waiting import PATIENCE, until
+
+NODE_FOLDER = Path(__file__).parents[1] / "node"
+MODULES = NODE_FOLDER / "node_modules"
+MADE_UP_KEY = "made-up-key-for-the-scripted-model"
+# A real agent is a large program, and its first start in a home takes a while.
+AGENT_PATIENCE = 5 * PATIENCE
+
+# The exit status of an acpx that was asked and did not say yes itself, whatever others said.
+_ACPX_APPROVED_NOTHING = 5
+_OPENCODE_OFF = ("MODELS_FETCH", "AUTOUPDATE", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
+
+
+def node(script, *words):
+    return [shutil.which("node"), str(script), *words]
+
+
+def install_opencode(home, model):
+    """Puts opencode on the PATH of a daemon that has not started, with `model` as its API."""
+    (home.bin / "opencode").symlink_to((MODULES / ".bin" / "opencode").resolve(strict=True))
+    config = {
+        "model": "anthropic/claude-sonnet-4-5",
+        "enabled_providers": ["anthropic"],
+        "permission": {"bash": "ask", "edit": "ask"},
+        "provider": {"anthropic": {"options": {"baseURL": f"{model.url}/v1"}}},
+    }
+    home.environment |= {
+        "ANTHROPIC_API_KEY": MADE_UP_KEY,
+        "OPENCODE_CONFIG_CONTENT": json.dumps(config),
+        "npm_config_offline": "true",
+        **{f"OPENCODE_DISABLE_{feature}": "1" for feature in _OPENCODE_OFF},
+    }
+
+
+class Acpx:
+    """One turn of acpx through `portside acp`.
+
+    Without a terminal, acpx answers every permission request itself. On one, it asks the person
+    there; nobody types, so the answer is left to the inbox.
+    """
+
+    def __init__(self, home, agent, prompt):
+        self._home = home
+        self._output = home.root / f"acpx-{id(self)}.jsonl"
+        bridge = shlex.join([home.portside, "acp", agent])
+        words = ("--agent", bridge, "--format", "json", "exec", prompt)
+        with self._output.open("wb") as output:
+            argv = node(MODULES / "acpx" / "dist" / "cli.js", *words)
+            self.terminal = home.keep(Terminal(argv, home.environment, home.folder, stdout=output))
+
+    def until_asked(self):
+        """Returns the inbox's request, once acpx shows the question too."""
+        self.terminal.expect("(y/N)", patience=AGENT_PATIENCE)
+        return until(self._home.waiting, "a request")[0]
+
+    @property
+    def messages(self):
+        return [json.loads(line) for line in self._output.read_bytes().split(b"\n")[:-1]]
+
+    def finish(self):
+        """Waits for the turn to end well, and returns what the agent said."""
+        status = self.terminal.wait(AGENT_PATIENCE)
+        results = [message.get("result") or {} for message in self.messages]
+        reasons = [result["stopReason"] for result in results if "stopReason" in result]
+        ended_well = reasons == ["end_turn"] and status in (0, _ACPX_APPROVED_NOTHING)
+        assert ended_well, (status, self.terminal.screen, self.messages[-3:])
+        updates = [m["params"]["update"] for m in self.messages if "update" in m.get("params", {})]
+        chunks = [u for u in updates if u["sessionUpdate"] == "agent_message_chunk"]
+        return "".join(chunk["content"]["text"] for chunk in chunks)
