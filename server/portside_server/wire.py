@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any
+from typing import Any, TypeGuard
 
 import msgspec
 
@@ -26,8 +26,9 @@ AUTH_REQUIRED = -32000
 RESOURCE_NOT_FOUND = -32002
 
 _decode = msgspec.json.Decoder().decode
+_decode_leniently = json.JSONDecoder(parse_constant=lambda _: None).decode
 _encode = msgspec.json.Encoder().encode
-_ENVELOPE_ID = re.compile(rb'"id"\s*:\s*(-?\d{1,18}|"[^"\\]{0,200}")')
+_ENVELOPE_ID = re.compile(rb'"id"\s*:\s*(0|-?[1-9]\d{0,17}|"[^"\\\0-\x1f]{0,200}")\s*[,}]')
 
 
 class TooDeep(ValueError):
@@ -51,12 +52,12 @@ def loads(data: bytes) -> Any:
 
 def _loads_leniently(data: bytes) -> Any:
     """Takes a BOM, broken UTF-8, NaN and the lone surrogates that JavaScript writes."""
-    value = json.loads(data.decode("utf-8-sig", "replace"), parse_constant=lambda _: None)
-    mended = json.loads(join_surrogates(json.dumps(value, ensure_ascii=False)))
+    value = _decode_leniently(data.decode("utf-8-sig", "replace"))
+    mended = _decode_leniently(join_surrogates(json.dumps(value, ensure_ascii=False)))
     # A streamed chunk may end in half of a pair that the next chunk completes: keep that half.
-    update = dig(value, "params", "update")
-    if str(dig(update, "sessionUpdate")).endswith("_chunk") and dig(update, "content", "text"):
-        mended["params"]["update"]["content"]["text"] = update["content"]["text"]
+    update = dig(value, "params", "update") if dig(value, "method") == "session/update" else None
+    if string(update, "sessionUpdate").endswith("_chunk") and string(update, "content", "text"):
+        mended["params"]["update"]["content"]["text"] = dig(update, "content", "text")
     return mended
 
 
@@ -111,6 +112,15 @@ def mapping(value: Any, *path: str) -> Json:
 def objects(value: Any, *path: str) -> list[Json]:
     found = dig(value, *path)
     return [entry for entry in found if isinstance(entry, dict)] if isinstance(found, list) else []
+
+
+def is_id(value: object) -> TypeGuard[RequestId]:
+    return isinstance(value, str | int | None) and not isinstance(value, bool)
+
+
+def is_extension(method: str) -> bool:
+    """One to pass on untouched. Portside's own are for neither agents nor editors."""
+    return method.startswith("_") and not method.startswith("_portside/")
 
 
 def sniff_id(head: bytes) -> RequestId:

@@ -8,6 +8,8 @@ import argparse
 import json
 import os
 import queue
+import signal
+import subprocess
 import sys
 import threading
 import time
@@ -121,11 +123,17 @@ class Agent:
         facts = self.facts | {"environment": dict(os.environ), "cwd": os.getcwd()}
         self.step_say(json.dumps(facts.get(fact)))
 
+    def step_dig_in(self, _):
+        """Starts two children that hold the pipes and ignore SIGTERM, and says their ids."""
+        command = ["sh", "-c", "trap '' TERM; while :; do sleep 1; done"]
+        started = [subprocess.Popen(command, start_new_session=apart) for apart in (False, True)]
+        self.step_say(json.dumps([os.getpid(), *(child.pid for child in started)]))
+
     def step_exit(self, status):
         os._exit(status)
 
     def turn(self, request_id, content):
-        """Also takes the steps `end` (a stop reason) and `fail` (an error); later ones still run."""
+        """Also takes the steps `end` (a stop reason) and `fail` (an error). Later steps run on."""
         text = "".join(block.get("text", "") for block in content)
         scripts = json.loads(Path(self.flags.scripts).read_text()) if self.flags.scripts else {}
         steps = json.loads(text) if text.startswith("[{") else scripts.get(text, [{"say": text}])
@@ -178,6 +186,7 @@ class Agent:
         self.session = params.get("sessionId", uuid.uuid4().hex)
         if method == "session/load":
             self.step_say("history, told again")
+            self.step_update({"sessionUpdate": "current_mode_update", "currentModeId": "code"})
         self.step_update(
             {"sessionUpdate": "available_commands_update", "availableCommands": COMMANDS}
         )
@@ -186,6 +195,9 @@ class Agent:
         return {**named, "modes": modes, "configOptions": self.options()}
 
     def handle(self, method, params):
+        if method == self.flags.gate:
+            Path("at-gate").touch()
+            self.step_wait("gate")
         if method == "initialize":
             return self.initialize(params)
         if method in ("session/new", "session/load", "session/resume"):
@@ -234,8 +246,14 @@ if __name__ == "__main__":
     parser.add_argument("--needs-sign-in", action="store_true")
     parser.add_argument("--log-in", action="store_true")
     parser.add_argument("--scripts")
+    parser.add_argument("--gate", help="at this method, make `at-gate` and wait for `gate`")
+    parser.add_argument("--stubborn", action="store_true", help="ignore SIGTERM and end of input")
     flags = parser.parse_args()
+    if flags.stubborn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if flags.log_in:
         print("Logged in.")
     else:
         Agent(flags).serve()
+        if flags.stubborn:
+            threading.Event().wait()

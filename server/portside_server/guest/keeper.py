@@ -63,6 +63,8 @@ class Keeper:
             if not data:
                 sys.exit(1)
             self.from_daemon += data
+        if first[0][0] != frames.LAUNCH:
+            sys.exit(1)  # the daemon that knew what to start was killed first
         self.agent = Agent(*marshal.loads(first[0][2]))
         self.pipes = [self.agent.stdout, self.agent.stderr]
         self.greet(self.daemon)
@@ -148,8 +150,9 @@ class Keeper:
                 del self.to_daemon[: self.daemon.send(self.to_daemon)]
             except BlockingIOError:
                 pass
-            except OSError:
-                self.hang_up()
+            except OSError:  # it has left, but its last orders may still be there to read
+                self.offset = None
+                self.to_daemon.clear()
 
     def offer(self, data: bytes) -> None:
         assert self.offset is not None

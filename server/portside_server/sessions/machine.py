@@ -18,7 +18,8 @@ from .state import Ask, Call, EventKind, Failed, Origin, Phase, Prompt, Question
 MAX_QUEUE = 100
 _REMEMBERED_CLIENTS = 32
 # An agent that loads a session tells its history again. The log has it; only these are news.
-_NEWS = ("available_commands_update", "current_mode_update", "config_option_update")
+_SETTINGS = ("current_mode_update", "config_option_update")
+_NEWS = ("available_commands_update", *_SETTINGS)
 
 
 class Machine(Opening):
@@ -128,7 +129,7 @@ class Machine(Opening):
         outcome = wire.failure(wire.INTERNAL_ERROR, reason, data)
         self.end_running(outcome, "when the agent exited")
         if failed:
-            if not in_turn and not (starting and state.queue):
+            if state.conversation and not in_turn and not (starting and state.queue):
                 self.note(reason, "error")
             if starting:
                 self.end_waiting(outcome)
@@ -151,7 +152,7 @@ class Machine(Opening):
             for number, question in list(self.state.questions.items()):
                 if question.request == params.get("requestId"):
                     self.withdraw(number, "by the agent", gone)
-        elif not method.startswith("_portside/"):
+        elif method == "elicitation/complete" or wire.is_extension(method):
             self.record(EventKind.NOTIFY, method, params)
 
     def unreadable(self, head: bytes, why: str) -> None:
@@ -168,13 +169,13 @@ class Machine(Opening):
         state, update = self.state, wire.mapping(params, "update")
         if not (kind := wire.string(update, "sessionUpdate")):
             return
-        if state.phase is not Phase.READY:
-            telling_history = state.has_history and state.phase is Phase.OPENING
-            if telling_history and kind not in _NEWS:
-                return
-        elif params.get("sessionId", state.conversation) != state.conversation:
+        if state.retelling and kind not in _NEWS:
+            return
+        if params.get("sessionId", state.conversation) != state.conversation and self._has_id():
             self.record(EventKind.CHILD, kind, params)
             return
+        if kind in _SETTINGS and state.phase is Phase.READY:
+            self.profile = self.profile.follow(update)
         if kind == "session_info_update" and self.profile.titled_by == "person":
             update.pop("title", None)
         if isinstance(meta := params.get("_meta"), dict):
@@ -185,6 +186,11 @@ class Machine(Opening):
         elif kind == "subagent_update" and "state" in update:
             running = wire.string(update, "state", "state") == "running"
             self._in_background(wire.string(update, "sessionId"), running)
+
+    def _has_id(self) -> bool:
+        """Until `session/new` is answered, any id that the agent names may be the session's."""
+        opening = any(call.method == "session/new" for call in self.state.calls.values())
+        return bool(self.state.conversation) and not opening
 
     def _tool_moved(self, tool_call: str, status: object) -> None:
         self._in_background(tool_call, status == "in_progress")
@@ -199,7 +205,7 @@ class Machine(Opening):
 
     def _asked(self, request: object, method: str, params: Json) -> None:
         state = self.state
-        if state.phase is Phase.STOPPING or not isinstance(request, str | int | None):
+        if state.phase is Phase.STOPPING or not wire.is_id(request):
             return
         if method not in (PERMISSION, ELICITATION):
             refusal = wire.failure(wire.METHOD_NOT_FOUND, f"Portside does not offer {method}.")
@@ -216,7 +222,7 @@ class Machine(Opening):
             )
 
     def _call_of(self, request: object) -> Call | None:
-        return self.state.calls.get(request) if isinstance(request, int) else None
+        return self.state.calls.get(request) if type(request) is int else None
 
     def _replied(self, message: Json) -> None:
         if (call := self._call_of(message.get("id"))) is None:
@@ -244,14 +250,13 @@ class Machine(Opening):
             self.halt("The agent needs a sign-in.", "when the agent needed a sign-in")
 
     def _remember(self, call: Call, result: Json) -> None:
-        choices = self.profile.choices
         if call.method == "session/set_mode":
             mode = wire.string(call.params, "modeId")
-            self.profile = replace(self.profile, choices=choices | {"mode": {"modeId": mode}})
+            self.profile = self.profile.choose("mode", {"modeId": mode})
             self.update({"sessionUpdate": "current_mode_update", "currentModeId": mode})
         elif call.method == "session/set_config_option":
             name = "option " + wire.string(call.params, "configId")
-            self.profile = replace(self.profile, choices=choices | {name: call.params})
+            self.profile = self.profile.choose(name, call.params)
             if options := wire.objects(result, "configOptions"):
                 self.update({"sessionUpdate": "config_option_update", "configOptions": options})
         elif call.method in ("authenticate", "logout"):

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from .. import clock
-from ..errors import NotFound, Problem
+from ..errors import NotFound, Problem, StorageFailed
 from ..inbox import Inbox, Item
 from ..permissions import Rules
 from ..projects import Agents, Project, Projects
@@ -124,7 +124,7 @@ class Sessions:
     def suits(self, draft: Session, folder: str, agent_name: str | None) -> bool:
         folder = check_folder(folder, "cwd")
         agent = self._agents.get(self._projects.containing(folder), agent_name)
-        return not draft.deleted and (draft.folder, draft.agent) == (folder, agent.name)
+        return not draft.discarded and (draft.folder, draft.agent) == (folder, agent.name)
 
     def open(self, draft: Session, origin: Origin, setup: Json, auth_method: str = "") -> bool:
         """`setup` is the params of `session/new`. The outcome is the reply to `origin`."""
@@ -154,10 +154,13 @@ class Sessions:
     def discard(self, session: Session) -> None:
         """Deletes it, if it is still a draft."""
         if session.state.status is Status.DRAFT and not session.deleted:
-            self._database.update("sessions", session.row_id, opened_by=None)
+            session.discarded = True
+            with self._database:
+                self._database.update("sessions", session.row_id, opened_by=None)
             self._chore(session, self.delete(session, "as unused"))
 
     async def delete(self, session: Session, by: str) -> None:
+        session.discarded = True
         while not session.deleted and session.state.phase is not Phase.STOPPED:
             await session.stop(by)
         if not session.deleted:
@@ -188,7 +191,11 @@ class Sessions:
     async def fold_all(self) -> None:
         for session in tuple(self._unfolded):
             self._unfolded.discard(session)
-            await self.fold(session)
+            try:
+                await self.fold(session)
+            except StorageFailed as problem:
+                logger.error("Session %s: %s", session.id, problem.detail)
+                self._unfolded.add(session)
 
     def _load(self, row_id: int) -> Session:
         session = self._loaded.get(row_id)

@@ -34,7 +34,7 @@ class Opening(Exchange):
         state.phase, state.failure = Phase.STARTING, None
         state.run += 1
         state.last_input = 0
-        state.signed_in_again = False
+        state.signed_in_again = state.retelling = False
         self.effects.append(Launch())
         hello = {
             "protocolVersion": 1,
@@ -82,6 +82,7 @@ class Opening(Exchange):
         if method != "session/new":
             params["sessionId"] = self.state.conversation
         self.state.phase = Phase.OPENING
+        self.state.retelling = self.state.has_history
         self.call(Call(method, key), params, stored=False)
 
     def _servers(self) -> tuple[list[Json], list[str]]:
@@ -100,9 +101,8 @@ class Opening(Exchange):
             self.state.conversation = result["sessionId"]
         for reason in self._servers()[1]:
             self.note(reason, "warning")
-        wanted = self.profile.choices
         self._take_settings(result, announce=not call.key)
-        for choice in wanted.values():
+        for choice in self.profile.choices.values():
             method = "session/set_mode" if "modeId" in choice else "session/set_config_option"
             self.call(Call(method, "", choice), choice | {"sessionId": self.state.conversation})
         if call.key:
@@ -112,6 +112,7 @@ class Opening(Exchange):
     def settle(self) -> None:
         if self.state.phase is Phase.OPENING and not self.state.calls:
             self.state.phase = Phase.READY
+            self.state.retelling = False
 
     def _take_settings(self, result: Json, *, announce: bool) -> None:
         before = self.profile

@@ -34,10 +34,7 @@ class Profile(msgspec.Struct, frozen=True, omit_defaults=True):
             return replace(self, commands=wire.objects(update, "availableCommands"))
         if kind == "current_mode_update" and self.modes:
             mode = wire.string(update, "currentModeId")
-            # Also a mode that the agent chose itself is the one to come back to.
-            chosen = {"mode": {"modeId": mode}} if "mode" in self.choices else {}
-            modes = self.modes | {"currentModeId": mode}
-            return replace(self, modes=modes, choices=self.choices | chosen)
+            return replace(self, modes=self.modes | {"currentModeId": mode})
         if kind == "config_option_update":
             return replace(self, config_options=wire.objects(update, "configOptions"))
         if kind == "plan":
@@ -52,6 +49,23 @@ class Profile(msgspec.Struct, frozen=True, omit_defaults=True):
             title = one_line(wire.string(update, "title"), MAX_TITLE)
             return replace(self, title=title, titled_by="agent") if title else self
         return self
+
+    def choose(self, name: str, params: Json) -> "Profile":
+        """The latest choice goes last: setting one thing may reset another."""
+        others = {known: each for known, each in self.choices.items() if known != name}
+        return replace(self, choices=others | {name: params})
+
+    def follow(self, update: Json) -> "Profile":
+        """Where the agent itself changes what was chosen, that is what to come back to."""
+        changes = {
+            "option " + wire.string(option, "id"): {"value": option["currentValue"]}
+            for option in wire.objects(update, "configOptions")
+            if "currentValue" in option
+        }
+        if mode := wire.string(update, "currentModeId"):
+            changes["mode"] = {"modeId": mode}
+        choices = {name: each | changes.get(name, {}) for name, each in self.choices.items()}
+        return replace(self, choices=choices)
 
     def settings(self) -> Json:
         """The fields that answer a client's new, load or resume."""

@@ -68,6 +68,7 @@ class Session:
         self.log = Log(self._database, row_id)
         self.transcript = Transcript(self._database, row_id, self.log)
         self.deleted = False
+        self.discarded = False  # deleted, or on its way to that
         self.quiet_since = self.waiting_since = time.monotonic()
         self._watchers: dict[Callable[[], None], bool] = {}
         self._process: Process | None = None
@@ -275,8 +276,8 @@ class Session:
             case Launch():
                 self._offset = 0
                 later(self._launch)
-            case Halt() if self._process:
-                later(self._process.stop)
+            case Halt():
+                later(self._halt)
 
     def _ask(self, ask: Ask) -> None:
         try:
@@ -320,6 +321,12 @@ class Session:
                 machine.exited(error.detail if isinstance(error, Problem) else reason, clean=False)
         else:
             logger.info("Session %s: started %s in %s", self.id, self.agent, self.folder)
+
+    def _halt(self) -> None:
+        if self._process:
+            self._process.stop()
+        else:  # it never started, and that could not be stored at the time
+            self._exited(Exit(None))
 
     def _write(self, number: int, line: bytes) -> None:
         if self._process:

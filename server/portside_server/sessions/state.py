@@ -93,6 +93,7 @@ class State(msgspec.Struct, omit_defaults=True):
     run: int = 0
     conversation: str = ""  # the agent's own id for the session
     has_history: bool = False
+    retelling: bool = False  # this run's agent is telling a history that the log already has
     signed_in_again: bool = False
     last_input: int = 0
     outbox: list[tuple[int, msgspec.Raw]] = []

@@ -168,7 +168,10 @@ class _Folder:
     def flush(self) -> None:
         if (block := self._message) is None:
             return
-        self._message, text, start = None, join_surrogates(block.text), 0
+        # Half of a UTF-16 pair waits, out of sight, for the chunk that brings the other half.
+        text, start, self._message = block.text, 0, None
+        half = {"half": ord(text[-1])} if "\ud800" <= text[-1:] <= "\udbff" else {}
+        text = join_surrogates(text[:-1] if half else text)
         while len(text) - start > pieces.PIECE_SIZE:
             piece = text[start : start + pieces.PIECE_SIZE]
             length, fence = pieces.cut(piece, block.data.get("fence", ""))
@@ -177,6 +180,7 @@ class _Folder:
             start += length
             block = self._new(block.kind, "", {"continued": True, "fence": fence}, block.ref)
         block.text = text[start:]
+        block.data |= half
         self._save(block)
 
     def _chunk(self, kind: BlockKind, update: Json) -> None:
@@ -190,6 +194,8 @@ class _Folder:
         if last is None or ended or (last.kind, last.ref) != (kind, ref):
             self.flush()
             last = self._new(kind, "", {}, ref)
+        if "half" in last.data:
+            last.text += chr(last.data.pop("half"))
         last.text += wire.string(content, "text")
         self._message = last
 

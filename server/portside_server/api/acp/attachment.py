@@ -143,7 +143,10 @@ class Attachment:
             self._remark(event, wire.loads_exactly(event.body)["text"])
         elif kind == EventKind.CHILD and self.client.can("subagents"):
             params = wire.loads_exactly(event.body)
-            self.client.batch.lines.append(wire.notification("session/update", params))
+            if event.tag == "subagent_update":
+                self.children.add(wire.string(params, "update", "sessionId"))
+            if self.client.takes_update(event.tag):
+                self.client.batch.lines.append(wire.notification("session/update", params))
 
     def _pass_on(self, event: Event) -> None:
         if event.tag == "config_option_update":
@@ -182,7 +185,8 @@ class Attachment:
             return
         question = wire.loads_exactly(event.body)
         method, params = question["method"], question["params"]
-        if method != PERMISSION and not self.client.takes_elicitation(params.get("mode", "form")):
+        mode = wire.string(params, "mode") or "form"
+        if method != PERMISSION and not self.client.takes_elicitation(mode):
             return
         if "requestId" in params and (waiter := self.client.waiting.get(question["during"])):
             params["requestId"] = waiter.request.id

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ... import wire
+from ...errors import Invalid
 from ...sessions import Origin
 from ...wire import Json, RequestId
 
@@ -19,6 +20,15 @@ _NEEDS = {
     "session_message": ("subagents",),
     "session_message_chunk": ("subagents",),
 }
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the URL says: an agent and the client's folder, or the one session to serve."""
+
+    agent: str | None
+    folder: str | None
+    session: str | None
 
 
 @dataclass(slots=True)
@@ -46,11 +56,18 @@ class Waiter:
     then: Callable[[Request, Json], None]
 
 
+def required(params: Json, name: str) -> str:
+    if not (value := wire.string(params, name)):
+        raise Invalid(f"The parameter '{name}' is required, as a string.")
+    return value
+
+
 class Client:
     def __init__(self, name: str, *, resends: bool) -> None:
         self.name = name
         self.resends = resends
         self.label = "in an ACP client"
+        self.initialized = False
         self.capabilities: Json = {}
         self.auth_method = ""
         self.waiting: dict[str, Waiter] = {}
@@ -67,8 +84,14 @@ class Client:
     def remember_self(self) -> None:
         self.memo("client", [self.label, self.capabilities, self.auth_method])
 
+    def remember_servers(self, session: str, params: Json) -> None:
+        """The daemon stores no MCP server's values, so the bridge holds them for the next one."""
+        if servers := wire.objects(params, "mcpServers"):
+            self.memo(f"servers {session}", servers)
+
     def restore(self, memo: list[Any]) -> None:
         self.label, self.capabilities, self.auth_method = memo[:3]
+        self.initialized = True
 
     def respond(self, request: Request, outcome: Json) -> None:
         self.batch.lines.append(wire.response(request.id, outcome))

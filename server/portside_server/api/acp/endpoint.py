@@ -19,8 +19,8 @@ from starlette.websockets import WebSocket
 from ... import wire
 from ...services import Services
 from .. import sockets
-from .client import Client
-from .connection import Connection, Target
+from .client import Client, Target
+from .connection import Connection
 
 STANDARD = "acp.v1"
 BRIDGE = "portside.v1"
@@ -50,7 +50,7 @@ async def serve(services: Services, socket: WebSocket) -> None:
             if isinstance(frame, str):
                 connection.receive(next(numbers), frame.encode())
             elif bridged and frame.startswith(b"{"):
-                control = wire.loads(frame)
+                control = wire.loads_exactly(frame)
                 connection.restore(wire.mapping(control, "memos"))
                 if control.get("ready"):
                     ready.set()
