@@ -51,6 +51,12 @@ class Editor:
         assert line is not None, "the bridge exited"
         self.seen.append(json.loads(line))
 
+    def drain(self):
+        """All that has come so far, without waiting."""
+        while not self._lines.empty():
+            self.receive()
+        return self.seen
+
     def until(self, reached):
         while not (found := reached()):
             self.receive()
@@ -111,6 +117,27 @@ class Editor:
         before = len(self.text(session))
         self.ended(self.prompt(session, *script))
         return self.text(session)[before:]
+
+    def fact(self, session, name):
+        """What the scripted agent knows about itself."""
+        return json.loads(self.say(session, {"report": name}).rpartition("\n\n")[2])
+
+    def hears(self, session, text):
+        self.until(lambda: text in self.text(session))
+
+    def sync(self):
+        """Returns once the daemon has dealt with all that was sent before."""
+        self.call("session/list")
+
+    def cancel(self, session):
+        self.send(method="session/cancel", params={"sessionId": session})
+
+    def withdrawn(self, request):
+        notice = {"method": "$/cancel_request", "params": {"requestId": request["id"]}}
+        return self.take(lambda message: notice.items() <= message.items())
+
+    def methods(self):
+        return [message["method"] for message in self.seen if "method" in message]
 
     def asked(self, method="session/request_permission"):
         return self.take(lambda message: message.get("method") == method)

@@ -76,8 +76,13 @@ class Agent:
         self.step_say("x" * size)
 
     def step_stream(self, how):
+        """Chunks that are `apart` each belong to another message, so that none can be merged."""
         for n in range(how["count"]):
-            self.step_say(f"{how.get('tag', 'n')}{n} ")
+            content = {"type": "text", "text": f"{how.get('tag', 'n')}{n} "}
+            message = {"messageId": str(n)} if how.get("apart") else {}
+            self.step_update(
+                {"sessionUpdate": "agent_message_chunk", "content": content, **message}
+            )
             if "pause" in how:
                 time.sleep(how["pause"])
 

@@ -75,7 +75,7 @@ def parse(lines: list[bytes | Oversize]) -> tuple[list[Json | Unreadable], list[
                 noise.append(line)
             continue
         text = _take_text(message)
-        if texts and (text is None or size > MAX_MERGED or message != run):
+        if texts and (text is None or size + len(text) > MAX_MERGED or message != run):
             run["params"]["update"]["content"]["text"] = "".join(texts)
             texts = []
         if not texts:

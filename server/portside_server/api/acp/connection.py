@@ -163,10 +163,10 @@ class Connection:
                 await self._sessions.delete(
                     self._attachments.session(session_id), self._client.label
                 )
-            except NotFound:
-                pass
             except Problem as problem:
-                outcome = wire.refusal(problem)
+                served = self._target.session in (None, session_id)
+                if not (served and isinstance(problem, NotFound)):  # deleting twice is no error
+                    outcome = wire.refusal(problem)
             self._client.respond(request, outcome)
 
         task = asyncio.create_task(delete(required(params, "sessionId")))

@@ -1,0 +1,147 @@
+"""A real keeper, with the test in the daemon's place."""
+
+import contextlib
+import marshal
+import os
+import shutil
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from portside_server import guest
+from portside_server.guest import frames, keeper, spool
+from portside_server.sessions import link
+from tests.support.processes import parent, until_gone
+from tests.support.waiting import PATIENCE, until
+
+
+class Driver:
+    def __init__(self, folder):
+        self.folder, self.log = folder, folder / "agent.log"
+        self.socket = None
+
+    def spawn(self):
+        with socket.socket(socket.AF_UNIX) as listener:
+            with contextlib.chdir(self.folder):
+                listener.bind("keeper.sock")
+            listener.listen()
+            command = [*guest.command("keeper"), str(self.folder), str(self.log)]
+            subprocess.run(command, stdin=listener.fileno(), env={"PATH": os.defpath}, check=True)
+        self.connect()
+
+    def launch(self, script):
+        self.spawn()
+        program = ([shutil.which("sh"), "-c", script], {"PATH": os.defpath}, str(self.folder))
+        self.send(frames.LAUNCH, 0, marshal.dumps(program))
+        self.send(frames.READ)
+        self.hears(b"")
+
+    def connect(self):
+        self.hang_up()
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(PATIENCE)
+        with contextlib.chdir(self.folder):
+            self.socket.connect("keeper.sock")
+        self.buffer, self.output, self.pid = bytearray(), b"", None
+
+    def hang_up(self):
+        if self.socket:
+            self.socket.close()
+
+    def send(self, *frame):
+        self.socket.sendall(frames.pack(*frame))
+
+    def hears(self, ending):
+        while not (self.pid and self.output.endswith(ending)):
+            data = self.socket.recv(2**20)
+            assert data, "the keeper hung up"
+            self.buffer += data
+            for kind, number, payload in frames.unpack(self.buffer):
+                if kind == frames.HELLO:
+                    self.version, self.pid = number, int(payload)
+                else:
+                    self.taken, self.output = number, self.output + payload
+        return self.output
+
+    def report(self):
+        path = self.folder / keeper.EXIT_FILE
+        return until(lambda: path.exists() and path.read_bytes(), "the keeper's report")
+
+
+@pytest.fixture
+def driver(tmp_path):
+    driver = Driver(tmp_path)
+    yield driver
+    driver.hang_up()
+    link.stop_unknown(tmp_path)
+
+
+def test_an_input_that_is_sent_again_is_written_once(driver):
+    driver.launch("cat")
+    driver.send(frames.INPUT, 1, b"one ")
+    driver.hears(b"one ")
+    driver.connect()
+    for frame in ((frames.INPUT, 1, b"one "), (frames.INPUT, 2, b"two"), (frames.READ, 0)):
+        driver.send(*frame)
+    assert (driver.hears(b"two"), driver.taken) == (b"one two", 2)
+
+
+def test_output_is_served_from_any_offset(driver):
+    driver.launch("echo 0123456789; cat")
+    driver.hears(b"\n")
+    driver.connect()
+    driver.send(frames.READ, 7)
+    assert driver.hears(b"\n") == b"789\n"
+
+
+def test_it_says_its_version_and_ignores_frames_from_a_newer_daemon(driver):
+    driver.launch("cat")
+    driver.send(b"?", 5, b"from the future")
+    driver.send(frames.INPUT, 1, b"still here")
+    assert (driver.hears(b"here"), driver.version) == (b"still here", frames.VERSION)
+
+
+def test_half_a_frame_from_a_killed_daemon_is_dropped(driver):
+    driver.launch("cat")
+    driver.socket.sendall(frames.pack(frames.INPUT, 1, b"whole")[:-2])
+    driver.connect()
+    driver.send(frames.READ, 0)
+    driver.send(frames.INPUT, 1, b"whole")
+    assert driver.hears(b"whole") == b"whole"
+
+
+def test_committed_output_is_trimmed(driver):
+    size = 4 * spool.SEGMENT_SIZE
+    driver.launch(f"head -c {size} /dev/zero; printf end; cat")
+    assert len(driver.hears(b"end")) == size + 3
+    assert len(list(driver.folder.glob("spool.*"))) > 2
+    driver.send(frames.COMMITTED, size + 3)
+    until(lambda: len(list(driver.folder.glob("spool.*"))) == 1, "the trim")
+    assert spool.read(str(driver.folder), size + 2, 10) == b"d"
+
+
+def test_it_leaves_the_status_and_the_end_of_stderr_though_a_child_holds_the_pipes(driver):
+    driver.launch("read go; sleep 600 & echo $!; seq 5000 >&2; exit 7")
+    driver.send(frames.INPUT, 1, b"\n")
+    report = driver.report()
+    assert report.startswith(b"7\n") and report.endswith(b"5000\n") and len(report) < 2100
+    assert driver.log.read_text().split() == [str(n + 1) for n in range(5000)]
+    until_gone(int(spool.read(str(driver.folder), 0, 100)))
+
+
+def test_an_order_to_stop_counts_though_its_sender_has_already_left(driver):
+    driver.launch("sleep 600")
+    waiting = parent(driver.pid)
+    os.kill(waiting, signal.SIGSTOP)
+    link.stop_unknown(driver.folder)
+    os.kill(waiting, signal.SIGCONT)
+    assert driver.report() == b"\n"
+    until_gone(driver.pid)
+
+
+def test_a_keeper_that_was_never_told_what_to_start_leaves(driver):
+    driver.spawn()
+    driver.send(frames.READ, 0)
+    assert driver.socket.recv(100) == b""
