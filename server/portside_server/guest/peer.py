@@ -32,7 +32,7 @@ class Peer:
     def notify(self, method: str, params: Json) -> None:
         self._write(method=method, params=params)
 
-    def update(self, session: str, kind: str, **fields: Any) -> None:
+    def update(self, session: str, kind: str, /, **fields: Any) -> None:
         update = {"sessionUpdate": kind, **fields}
         self.notify("session/update", {"sessionId": session, "update": update})
 
