@@ -9,7 +9,10 @@ from ..wire import Json
 
 FILE_KINDS = ("read", "edit", "delete", "move")
 KINDS = ("execute", *FILE_KINDS, "search", "fetch", "think", "switch_mode", "other")
-_PATH_KEYS = ("file_path", "filePath", "filepath", "notebook_path", "path")
+_PATH_KEYS = (
+    *("file_path", "filePath", "filepath", "notebook_path", "path"),
+    *("source", "destination", "old_path", "new_path", "move_path", "movePath"),
+)
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,11 @@ class Action:
         if isinstance(command, list):
             command = shlex.join(map(str, command))
         kind = call.get("kind") or ("execute" if command else "other")
+        inputs = [given, *wire.objects(given, "files")]  # a patch lists each file that it touches
         named = [
             *(wire.string(place, "path") for place in wire.objects(call, "locations")),
             *(wire.string(part, "path") for part in wire.objects(call, "content")),
-            *(wire.string(given, key) for key in _PATH_KEYS),
+            *(wire.string(each, key) for each in inputs for key in _PATH_KEYS),
         ]
         paths = (os.path.join(folder, os.path.expanduser(p.replace("\0", ""))) for p in named if p)
         return cls(

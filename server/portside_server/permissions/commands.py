@@ -10,9 +10,12 @@ import shlex
 
 _COMPOUND = re.compile(r"[;&|<>`$(){}\x00-\x08\x0a-\x1f]")
 _SEPARATORS = re.compile(r"[;&|`(){}\n\r]")
+# A redirection is read as one more option with a value.
+_REDIRECTION = re.compile(r"(?:(?<!\S)\d)?[<>]+")
+_LOOK_AHEAD = 64
 _WRAPPER = re.compile(
     r"sudo|doas|env|command|exec|eval|nohup|time|timeout|nice|xargs|(ba|z|da)?sh"
-    r"|if|then|else|do|while|!|-.*|\d+[smh]?|\w+=.*"
+    r"|builtin|setsid|stdbuf|if|then|elif|else|do|while|until|!|-.*|\d+[smh]?|\w+=.*"
 )
 # Tools whose first words say what they do, whatever follows.
 _ROUTINE = re.compile(
@@ -41,17 +44,33 @@ def starts_with(command: str, prefix: str) -> bool:
 
 
 def contains(command: str, prefix: str) -> bool:
-    wanted = _bare(prefix)
+    """Looks past wrappers, options and redirections: `sudo -u me git -C app push` is a push."""
+    program, *arguments = _bare(prefix)
     for part in _SEPARATORS.split(command.replace("\\\n", "")):
-        words = _bare(part)
-        for start, word in enumerate(words):
-            program = os.path.basename(word)
-            following = words[start + 1 : start + len(wanted)]
-            if program == os.path.basename(wanted[0]) and following == wanted[1:]:
+        words = _bare(_REDIRECTION.sub(" -> ", part))
+        for at, word in enumerate(words):
+            name = os.path.basename(word)
+            following = words[at + 1 : at + _LOOK_AHEAD + len(arguments)]
+            if name == os.path.basename(program) and _lead(following, arguments):
                 return True
-            if not (_WRAPPER.fullmatch(program) or _WRAPPER.fullmatch(word)):
+            is_value = at > 0 and words[at - 1].startswith("-")
+            if not (is_value or _WRAPPER.fullmatch(name) or _WRAPPER.fullmatch(word)):
                 break
     return False
+
+
+def _lead(words: list[str], wanted: list[str]) -> bool:
+    """Whether `wanted` come first in `words`, but for options and their values."""
+    found, previous = 0, ""
+    for word in words:
+        if found == len(wanted):
+            break
+        if word == wanted[found]:
+            found += 1
+        elif not (word.startswith("-") or previous.startswith("-")):
+            break
+        previous = word
+    return found == len(wanted)
 
 
 def _bare(text: str) -> list[str]:

@@ -48,5 +48,12 @@ def allowed(path: str, pattern: str, project: str) -> bool:
 
 
 def denied(path: str, pattern: str, project: str) -> bool:
-    spellings = {os.path.normpath(path), os.path.realpath(path)}
-    return any(matches(spelling, pattern, project) for spelling in spellings)
+    """In any spelling and, as some disks ignore it, any letter case. A bare name holds anywhere."""
+    pattern = os.path.expanduser(pattern).lower()
+    spellings = {os.path.normpath(path).lower(), os.path.realpath(path).lower()}
+    root = project.lower()
+    if "/" not in pattern.rstrip("/"):
+        # Inside the project, the folders above it do not count.
+        roots = {each: root if PurePath(each).is_relative_to(root) else "/" for each in spellings}
+        return any(matches(each, pattern, top) for each, top in roots.items())
+    return any(matches(each, pattern, root) for each in spellings)

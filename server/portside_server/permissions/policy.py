@@ -33,10 +33,11 @@ def rule_for(action: Action, effect: Effect, project: str) -> Test | None:
     if effect == "allow":
         if prefix := commands.routine_prefix(action.command):
             return Test(effect, "execute", "prefix", prefix)
-        if action.kind in FILE_KINDS[:2] and action.paths and _ordinary(action, project):
+        if action.kind in FILE_KINDS[:2] and _ordinary(action, project):
             return Test(effect, action.kind, "path", "**")
     return Test(effect, action.kind, "exact", action.text)
 
 
 def _ordinary(action: Action, project: str) -> bool:
-    return all(paths.allowed(path, "**", project) for path in action.paths)
+    """An action that names no file could touch any."""
+    return bool(action.paths) and all(paths.allowed(path, "**", project) for path in action.paths)

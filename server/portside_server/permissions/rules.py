@@ -59,6 +59,8 @@ class Test(msgspec.Struct, frozen=True):
         doing, pattern = _DOING.get(self.kind, f"{self.kind} tools"), one_line(self.pattern, 120)
         if self.match == "prefix":
             return f"commands that start with “{pattern}”"
+        if self.match == "exact" and self.kind == "other":
+            return f"the tool “{pattern}”"
         if self.match == "exact":
             return f"exactly “{pattern}”" if self.kind == "execute" else f"{doing}: “{pattern}”"
         if self.match == "path":
