@@ -5,6 +5,7 @@ import hmac
 import os
 import secrets
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -13,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from . import clock
-from .errors import NotFound, Unauthorized
+from .errors import NotFound, StorageFailed, Unauthorized
 from .projects import Project
 from .store import Changes, Database, Topic
 
@@ -84,7 +85,8 @@ class Access:
         if row is None:
             return None
         if clock.now() - (row["used_at"] or 0) > 60_000:
-            self._database.update("credentials", row["id"], used_at=clock.now())
+            with suppress(StorageFailed), self._database:  # a full disk locks nobody out
+                self._database.update("credentials", row["id"], used_at=clock.now())
         project = row["project"] and str(row["project"])
         return Caller(Role(row["role"]), row["name"], str(row["id"]), project)
 

@@ -12,6 +12,7 @@ import msgspec
 from .errors import Problem
 from .projects import Harnesses
 from .settings import Home, Settings
+from .store import database
 
 
 class Check(msgspec.Struct, omit_defaults=True):
@@ -26,6 +27,7 @@ def run(home: Home) -> list[Check]:
     return [
         _settings(home),
         _sqlite(),
+        _database(home),
         _disk(home),
         *_harnesses(Harnesses()),
         Check("sandbox", "warning", no_sandbox, "Keep the permission mode at 'ask'."),
@@ -49,6 +51,16 @@ def _sqlite() -> Check:
         fix = "Use a Python whose SQLite is 3.35 or newer, with FTS5 and JSON."
         return Check("sqlite", "failed", f"{sqlite3.sqlite_version}: {error}", fix)
     return Check("sqlite", "ok", sqlite3.sqlite_version)
+
+
+def _database(home: Home) -> Check:
+    if not home.database.exists():
+        return Check("database", "ok", "none yet")
+    try:
+        database.check(home.database)
+    except Problem as problem:
+        return Check("database", "failed", problem.detail)
+    return Check("database", "ok", str(home.database))
 
 
 def _disk(home: Home) -> Check:

@@ -11,6 +11,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from io import TextIOWrapper
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
@@ -73,8 +74,6 @@ def _serve(
     )
     config.load()
     gc.freeze()
-    for listener in sockets:
-        listener.listen(512)
     # Clients trust the port only while the lock is held, so no stranger is ever sent the token.
     os.write(lock, json.dumps({"pid": os.getpid(), "port": port}).encode())
     logger.info("Portside %s listens on 127.0.0.1:%d. Open it with: portside ui", __version__, port)
@@ -119,6 +118,7 @@ def _bind(port: int) -> list[socket.socket]:
             listener = socket.socket(family, socket.SOCK_STREAM)
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind((address, sockets[0].getsockname()[1] if sockets else port))
+            listener.listen(512)  # until then, another program could still bind the same port
         except OSError as error:
             if sockets and error.errno != errno.EADDRINUSE:
                 break
@@ -130,10 +130,15 @@ def _bind(port: int) -> list[socket.socket]:
     return sockets
 
 
+class _PrivateLog(RotatingFileHandler):
+    def _open(self) -> TextIOWrapper:
+        Path(self.baseFilename).touch(mode=0o600)
+        return super()._open()
+
+
 def _start_log(home: Home, *, to_stderr: bool) -> None:
-    home.log.touch(mode=0o600)
     handlers: list[logging.Handler] = [
-        RotatingFileHandler(home.log, maxBytes=5 * 2**20, backupCount=2, encoding="utf-8")
+        _PrivateLog(home.log, maxBytes=5 * 2**20, backupCount=2, encoding="utf-8")
     ]
     if to_stderr:
         handlers.append(logging.StreamHandler())

@@ -10,7 +10,9 @@ from . import tomlfile
 from .errors import Invalid
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?)")
+_AMOUNT = re.compile(
+    r"(\d+(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)(?![a-z])\s*"
+)
 
 
 @dataclass(frozen=True)
@@ -68,10 +70,10 @@ def _seconds(duration: str | float, place: str) -> float:
     text = str(duration).lower()
     if text == "never":
         return float("inf")
-    found = _DURATION.fullmatch(text)
-    if not found or not float(found[1]):
+    seconds = sum(float(number) * _UNITS[unit[0]] for number, unit in _AMOUNT.findall(text))
+    if not seconds or _AMOUNT.sub("", text):
         raise Invalid(
             f"{place} is {duration!r}, which is not a duration. "
             'Write it like "90s", "30m", "2h" or "never".'
         )
-    return float(found[1]) * _UNITS[found[2][0]]
+    return seconds

@@ -38,7 +38,7 @@ def read(path: Path, shape: type[Shape]) -> Shape:
     try:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise Invalid(f"{path} is not valid TOML: {error}. Correct that line.") from None
+        raise Invalid(f"{path} is not valid TOML: {error}. {_advice(text, error)}") from None
     known = shape.__struct_encode_fields__
     values: dict[str, Any] = {}
     for written, value in table.items():
@@ -53,6 +53,15 @@ def read(path: Path, shape: type[Shape]) -> Shape:
         return msgspec.convert(values, shape, strict=False)
     except msgspec.ValidationError as error:
         raise Invalid(f"{path}: {str(error).replace('$.', '')}. Correct that value.") from None
+
+
+def _advice(text: str, error: Exception) -> str:
+    """Text pasted from a page brings characters that look right and are not."""
+    at = re.search(r"line (\d+), column (\d+)", str(error))
+    found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1] if at else ""
+    if not found.isprintable():
+        return f"There is an invisible character there (U+{ord(found):04X}). Type that line again."
+    return 'Correct that line. Text goes in straight double quotes, as in: key = "value"'
 
 
 def _place(path: Path, text: str, key: str) -> str:

@@ -8,10 +8,13 @@ import signal
 import socket
 import subprocess
 import sys
+from http.cookies import SimpleCookie
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 
+from portside_server.api.guard import COOKIE
 from portside_server.sessions import link
 
 from .editor import Editor
@@ -118,6 +121,15 @@ class Daemon:
         assert response.headers["content-type"] == "application/problem+json"
         assert response.json()["status"] == status
         return response.json()["detail"]
+
+    def log_in(self):
+        """Uses a login link as a browser does, and returns the value of its cookie."""
+        link = urlsplit(self.api("POST", "/logins")["url"])
+        headers = {"Host": link.netloc, "Origin": f"http://{link.netloc}"}
+        reply = self.http.post("/login", json={"code": link.fragment}, headers=headers)
+        assert reply.is_success, reply.text
+        self.http.cookies.clear()
+        return SimpleCookie(reply.headers["set-cookie"])[COOKIE].value
 
     def run(self, *words, stdin="", folder=None, **environment):
         return subprocess.run(

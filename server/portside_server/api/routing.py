@@ -95,6 +95,8 @@ async def _run(operation: Operation, call: Call) -> Response:
         arguments["query"] = convert(dict(call.request.query_params), shape, strict=False)
     if shape := operation.annotation("body"):
         arguments["body"] = convert(await read_json(call.request), shape)
+    elif operation.method != "GET" and await read_json(call.request):
+        raise Invalid("This route takes no fields. Send it without a body.")
     result = operation.handler(call, **arguments)
     if inspect.isawaitable(result):
         result = await result

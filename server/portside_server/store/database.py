@@ -7,6 +7,7 @@ last commits, but leaves the file whole.
 import logging
 import sqlite3
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -16,6 +17,37 @@ from ..errors import StorageFailed
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 logger = logging.getLogger(__name__)
+
+
+def _scripts(migrations: Path) -> list[Path]:
+    return sorted(migrations.glob("[0-9]*.sql"))
+
+
+def _damaged(path: Path, error: sqlite3.Error) -> StorageFailed:
+    return StorageFailed(
+        f"{path} cannot be opened: {error}. It was left as it is. "
+        "Restore a copy, or move it away to start empty."
+    )
+
+
+def _version(connection: sqlite3.Connection, path: Path, newest: int) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    if version > newest:
+        raise StorageFailed(
+            f"{path} was written by a newer Portside (format {version}; this one reads "
+            f"up to {newest}). Upgrade Portside."
+        )
+    connection.execute("SELECT * FROM sqlite_master").fetchall()
+    return version
+
+
+def check(path: Path) -> None:
+    """Raises what a daemon would raise on opening this file, and changes nothing in it."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
+            _version(connection, path, len(_scripts(MIGRATIONS)))
+    except sqlite3.DatabaseError as error:
+        raise _damaged(path, error) from None
 
 
 class Database:
@@ -30,23 +62,16 @@ class Database:
         self._connection = sqlite3.connect(path, isolation_level=None, cached_statements=256)
         self._connection.row_factory = sqlite3.Row
         try:
-            self._migrate(sorted(migrations.glob("[0-9]*.sql")))
-        except (sqlite3.DatabaseError, StorageFailed) as error:
+            self._migrate(_scripts(migrations))
+        except StorageFailed:
             self.close()
-            if isinstance(error, StorageFailed):
-                raise
-            raise StorageFailed(
-                f"{path} cannot be opened: {error}. It was left as it is. "
-                "Restore a copy, or move it away to start empty."
-            ) from None
+            raise
+        except sqlite3.DatabaseError as error:
+            self.close()
+            raise _damaged(path, error) from None
 
     def _migrate(self, scripts: list[Path]) -> None:
-        version = self.value("PRAGMA user_version")
-        if version > len(scripts):
-            raise StorageFailed(
-                f"{self.path} was written by a newer Portside (format {version}; this one reads "
-                f"up to {len(scripts)}). Upgrade Portside."
-            )
+        version = _version(self._connection, self.path, len(scripts))
         if version == 0:
             self.execute("PRAGMA auto_vacuum = INCREMENTAL")
         for pragma in ("journal_mode = WAL", "synchronous = NORMAL", "foreign_keys = ON"):
