@@ -14,6 +14,9 @@ Json = dict[str, Any]
 
 
 def path(*parts: str) -> str:
+    for part in parts:
+        if not part or "/" in part:  # either would lead to another route
+            raise Failure(f"'{part}' is not a name or an id.", USAGE)
     return "".join("/" + quote(part, safe="", errors="replace") for part in parts)
 
 

@@ -5,6 +5,7 @@ import itertools
 import json
 import queue
 import sys
+import termios
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -143,7 +144,8 @@ class Conversation:
 
     def _update(self, update: Json) -> None:
         kind = update["sessionUpdate"]
-        if kind == "agent_message_chunk" and not update.get("_meta", {}).get("portside"):
+        markup = cards.mapping(cards.mapping(update.get("_meta")).get("portside")).get("markup")
+        if kind == "agent_message_chunk" and not markup:
             text = update["content"].get("text", f"[{update['content']['type']}]")
             self.said.append(text)
             if not self._quiet and (shown := terminal.plain(text)):
@@ -178,7 +180,10 @@ class Conversation:
                 params["requestedSchema"]
             )
             how = "Answer it in the inbox: portside inbox"
-        if not self.at_keyboard:
+        if self.at_keyboard:
+            with contextlib.suppress(termios.error):
+                termios.tcflush(0, termios.TCIFLUSH)  # what was typed ahead is no answer to this
+        else:
             how = "It waits in the inbox: portside inbox"
         self.aside(terminal.visible(title), "yellow")
         if detail:

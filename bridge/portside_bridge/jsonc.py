@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 _SKIP = re.compile(r"(?:\s+|//[^\r\n]*|/\*.*?\*/)*", re.DOTALL)
@@ -51,7 +52,10 @@ def _parse(text: str, position: int) -> _Node:
 
 
 def merge(text: str, keys: list[str], value: object) -> str:
-    """Raises ValueError, naming the line, for text that is not an object in JSON with comments."""
+    """An object is merged into the one that is there; any other value replaces what is there.
+
+    Raises ValueError, naming the line, for text that is not an object in JSON with comments.
+    """
     newline = "\r\n" if "\r\n" in text else "\n"
     if _skip(text, 0) == len(text):
         text += (newline if text.strip() else "") + "{}" + newline
@@ -75,4 +79,11 @@ def merge(text: str, keys: list[str], value: object) -> str:
             entry = f"{newline}{step * depth}{json.dumps(key)}: {written(value, depth)}{after}"
             return text[: node.start + 1] + entry + text[node.start + 1 :]
         node = node.members[key]
+    if isinstance(value, dict) and text[node.start] == "{":
+        for key, entry in value.items():
+            text = merge(text, [*keys, key], entry)
+        return text
+    with suppress(ValueError):
+        if json.dumps(json.loads(text[node.start : node.end])) == json.dumps(value):
+            return text
     return text[: node.start] + written(value, len(keys)) + text[node.end :]

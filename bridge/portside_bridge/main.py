@@ -33,6 +33,8 @@ class Parser(argparse.ArgumentParser):
     _verbs: "argparse._SubParsersAction[Parser] | None" = None
 
     def error(self, message: str):  # type: ignore[no-untyped-def]
+        if message.startswith("unrecognized") and self.get_default("takes_text"):
+            message += ". Put text that has dashes in quotes"
         raise Failure(f"{message}. See: {self.prog} --help", USAGE)
 
     def does(self, action: Callable[[Arguments], int | None], *, data: bool = True) -> "Parser":

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import TextIO
 
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
-_ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[\]P^_X][^\x07\x1b\n]*(?:\x07|\x1b\\)"
+_ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]P^_X][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])"
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
@@ -63,7 +63,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str = 
 
 
 def facts(rows: Iterable[tuple[str, object]]) -> None:
-    table(("", ""), ((name, value) for name, value in rows if value))
+    """Values are never cut: people copy them."""
+    shown = {name: " ".join(plain(str(value)).split()) for name, value in rows if value}
+    for name, value in shown.items():
+        print(style(name.ljust(max(map(len, shown))), "dim"), "", value)
 
 
 def count(number: int, noun: str) -> str:

@@ -5,6 +5,7 @@ import sys
 
 from .. import terminal
 from ..api import Api, Json, path, present
+from ..failure import USAGE, Failure
 from ..main import Arguments, Parser
 
 
@@ -75,8 +76,10 @@ def _route(api: Api, arguments: Arguments) -> str:
 
 
 def change(arguments: Arguments) -> None:
+    if not (settings := _settings(arguments)):
+        raise Failure("Say what to change. See: portside agent set --help", USAGE)
     api = Api()
-    agent = api("PATCH", _route(api, arguments), _settings(arguments))
+    agent = api("PATCH", _route(api, arguments), settings)
     terminal.report(arguments.json, agent, f"Saved {agent['name']}.")
 
 

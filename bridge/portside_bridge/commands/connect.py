@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from .. import home, jsonc, terminal
+from ..api import Json
 from ..failure import USAGE, Failure
 from ..main import Arguments, Parser
 
@@ -45,14 +46,17 @@ def connect(arguments: Arguments) -> None:
         terminal.print_json({"agent_servers": {name: entry}})
 
 
-def _write(path: Path, keys: list[str], entry: object) -> str | None:
+def _write(path: Path, keys: list[str], entry: Json) -> str | None:
     """Returns the backup's path, if there was a file and it changed."""
     before = path.read_bytes() if path.exists() else b""
     encoding = "utf-8-sig" if before.startswith(codecs.BOM_UTF8) else "utf-8"
     if before.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     try:
-        text = jsonc.merge(before.decode(encoding, "surrogateescape"), keys, entry)
+        text = before.decode(encoding, "surrogateescape")
+        # The person's own variables stay. One of ours that is no longer set is blanked.
+        stale = {name: "" for name in _PASSED_ON if f'"{name}"' in text}
+        text = jsonc.merge(text, keys, entry | {"env": stale | entry["env"]})
     except (ValueError, RecursionError) as error:
         raise Failure(
             f"{path} cannot be read ({error}), so it was left as it is. Correct it, or paste "

@@ -44,17 +44,21 @@ def stop(arguments: Arguments) -> None:
         api = Api()
     except Unreachable:
         return terminal.report(arguments.json, {"running": False}, "The daemon is not running.")
-    running = [
-        session
-        for state in ("working", "needs-you", "idle")
-        for session in api("GET", "/sessions", state=state, limit=1000)
-    ]
+    process = None if os.environ.get("PORTSIDE_URL") else home.running()
+    try:
+        running = [
+            session
+            for state in ("working", "needs-you", "idle")
+            for session in api("GET", "/sessions", state=state, limit=1000)
+        ]
+    except Failure as failure:
+        way_out = f"\nTo stop it without asking it: kill {process['pid']}" if process else ""
+        raise Failure(f"{failure}{way_out}", failure.code) from None
     while arguments.agents and running:
         api("POST", path("sessions", running.pop()["id"], "stop"))
-    process = home.running()
     api("POST", "/daemon/stop")
     deadline = time.monotonic() + 15
-    while process and home.running() == process and not os.environ.get("PORTSIDE_URL"):
+    while process and home.running() == process:
         if time.monotonic() > deadline:
             raise Failure(f"The daemon has not stopped. End it with: kill -9 {process['pid']}")
         time.sleep(0.02)

@@ -9,6 +9,7 @@ from ..main import Arguments, Parser
 from ..terminal import style
 
 _RECENT = 30
+_NEWS = ("state", "at", "snoozedUntil")
 
 
 def configure(parser: Parser) -> None:
@@ -71,6 +72,7 @@ def _follow(arguments: Arguments) -> None:
 
     printed: dict[str, Json] = {}
     feed: WebSocket | None = WebSocket(endpoint.find(), "/v1/changes")
+    print("Watching the inbox. Ctrl-C ends this.", file=sys.stderr)
     while True:
         try:
             feed = feed or WebSocket(endpoint.find(), "/v1/changes")
@@ -82,7 +84,8 @@ def _follow(arguments: Arguments) -> None:
             gone = [
                 key for key, was in printed.items() if was["state"] == "open" and key not in listed
             ]
-            items += [item for item in api("GET", "/inbox") if item["id"] in gone] if gone else []
+            for view in ("decided", "snoozed") if gone else ():
+                items += [item for item in api("GET", "/inbox", view=view) if item["id"] in gone]
         except (OSError, Unreachable):
             if feed:
                 feed.close()
@@ -92,7 +95,7 @@ def _follow(arguments: Arguments) -> None:
             continue
         for item in items:
             before = printed.get(item["id"], {})
-            if any(before.get(field) != item[field] for field in ("state", "at")):
+            if any(before.get(field) != item.get(field) for field in _NEWS):
                 printed[item["id"]] = item
                 if arguments.json:
                     print(json.dumps(item))
@@ -105,6 +108,8 @@ def _print(item: Json, *, whole: bool = False) -> None:
     waits = item["state"] == "open"
     colour = "yellow" if waits else "red" if item.get("status") == "failed" else "dim"
     label = "needs you" if waits else item.get("outcome") or item.get("status") or "notice"
+    if "snoozedUntil" in item:
+        label, colour = "snoozed", "dim"
     clean = terminal.plain if item["kind"] == "notice" else terminal.visible
     is_command = item["kind"] == "permission" and item["title"].startswith("Run ")
     title = "Run a command" if is_command and item["summary"] else clean(item["title"])

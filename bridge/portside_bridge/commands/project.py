@@ -2,6 +2,7 @@ import os
 
 from .. import terminal
 from ..api import Api, path, present
+from ..failure import USAGE, Failure
 from ..main import Arguments, Parser
 from .agent import print_agents
 
@@ -71,6 +72,8 @@ def change(arguments: Arguments) -> None:
         description=arguments.description,
         defaultAgent=arguments.default_agent,
     )
+    if not body:
+        raise Failure("Say what to change. See: portside project set --help", USAGE)
     project = Api()("PATCH", path("projects", arguments.name), body)
     terminal.report(arguments.json, project, f"Saved {project['name']}.")
 

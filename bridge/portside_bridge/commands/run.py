@@ -3,19 +3,21 @@ import sys
 
 from .. import terminal
 from ..conversation import Conversation
-from ..failure import INTERRUPTED, UNEXPECTED
+from ..failure import INTERRUPTED, UNEXPECTED, USAGE, Failure
 from ..main import Arguments, Parser
 from .acp import route
 
 
 def configure(parser: Parser) -> None:
-    parser.does(run)
+    parser.does(run).set_defaults(takes_text=True)
     parser.add_argument("agent", metavar="AGENT")
     parser.add_argument("prompt", metavar="PROMPT", nargs="+", help="the text, or - to read stdin")
 
 
 def run(arguments: Arguments) -> int:
     text = sys.stdin.read() if arguments.prompt == ["-"] else " ".join(arguments.prompt)
+    if not text.strip():
+        raise Failure("The prompt is empty. Say what the agent should do.", USAGE)
     talk = Conversation(route(arguments.agent), start=True, quiet=arguments.json)
     talk.session = talk.call("session/new", cwd=os.getcwd(), mcpServers=[])["sessionId"]
     talk.aside(f"Session {talk.session}, not sandboxed.")

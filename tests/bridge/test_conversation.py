@@ -1,0 +1,112 @@
+"""`portside run` and `portside attach`"""
+
+import json
+
+import pytest
+
+from tests.support.waiting import until
+
+
+def script(*steps):
+    return json.dumps(steps)
+
+
+def test_run_starts_a_daemon_and_runs_a_command_once_it_is_allowed(home):
+    person = home.terminal("run", "shell", "echo $((6 * 7))")
+    person.expect("[y] Allow")
+    assert "not sandboxed" in person.screen and "$ echo $((6 * 7))" in person.screen
+    person.type("what?\n")
+    person.expect("[y] Allow", times=2)
+    person.type("y\n")
+    assert person.wait() == 0
+    assert "\n42\n" in person.screen and "```" not in person.screen
+
+
+@pytest.mark.parametrize(("key", "outcome"), [("a", "Always allowed"), ("No", "Denied")])
+def test_a_typed_answer_is_recorded_in_the_inbox(daemon, key, outcome):
+    person = daemon.terminal("run", "coder", script({"ask": {}}))
+    person.expect("[n] Reject")
+    person.type(f"{key}\n")
+    assert person.wait() == 0
+    (item,) = daemon.api("GET", "/inbox", view="decided")
+    assert (item["outcome"], item["closedBy"]) == (outcome, "in the terminal")
+
+
+def test_an_answer_elsewhere_closes_the_question_in_the_terminal(daemon):
+    call = {"kind": "execute", "rawInput": {"command": "ls \x1b[8mhidden"}}
+    person = daemon.terminal("run", "coder", script({"ask": {"call": call}}))
+    person.expect("$ ls <U+001B>[8mhidden")
+    daemon.answer(daemon.until_asked())
+    assert person.wait() == 0
+    assert "Closed elsewhere" in person.screen and "[once]" in person.screen
+
+
+def test_an_answer_typed_before_the_question_does_not_count(daemon):
+    person = daemon.terminal("run", "coder", script({"say": "Ready"}, {"wait": "go"}, {"ask": {}}))
+    person.expect("Ready")
+    person.type("y")
+    person.expect("Readyy")
+    (daemon.folder / "go").touch()
+    person.expect("[y] Allow")
+    person.type("\n")
+    person.expect("[y] Allow", times=2)
+    assert len(daemon.waiting()) == 1
+
+
+def test_control_c_cancels_the_turn(daemon):
+    person = daemon.terminal("run", "coder", script({"ask": {}}))
+    person.expect("[y] Allow")
+    person.type("\x03")
+    assert person.wait() == 130
+    assert "cancelled" in person.screen and daemon.waiting() == []
+
+
+def test_only_the_agents_clean_words_go_to_stdout(daemon):
+    chunk = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "two"}}
+    steps = script({"think": "Hmm"}, {"say": "\x1b[2Jone "}, {"update": chunk | {"_meta": None}})
+    assert daemon.cli("run", "coder", steps) == "one two\n"
+    result = daemon.cli_json("run", "coder", "-", stdin="from stdin")
+    assert (result["stopReason"], result["text"]) == ("end_turn", "from stdin")
+
+
+def test_a_turn_that_goes_wrong_ends_in_an_error(daemon):
+    crash = script({"stderr": "out of tea"}, {"exit": 7})
+    assert "out of tea" in daemon.cli_error(1, "run", "coder", crash)
+    early = daemon.run("run", "coder", script({"end": "max_tokens"}))
+    assert early.returncode == 1 and "max_tokens" in early.stderr
+    assert "Did you mean 'coder'?" in daemon.cli_error(2, "run", "codr", "hi")
+    assert "home folder" in daemon.cli_error(2, "run", "shell", "ls", folder=daemon.root)
+
+
+def test_attach_replays_prompts_and_leaves_the_session_running(daemon):
+    session = daemon.session({"say": "Before"}, {"ask": {}})
+    daemon.until_asked()
+    person = daemon.terminal("attach", session[:6])
+    person.expect("Before")
+    person.expect("[y] Allow")
+    person.type("y\n")
+    person.expect("[once]")
+    person.type(script({"stream": {"count": 2}}, {"wait": "never"}) + "\n")
+    person.expect("n0 n1")
+    person.type("\x03")
+    daemon.until_state(session, "idle")
+    person.type(script({"stream": {"count": 3}}, {"wait": "never"}) + "\n")
+    person.expect("n0 n1 n2")
+    person.type("\x04")
+    assert person.wait() == 0 and daemon.state(session) == "working"
+
+
+def test_attach_sees_piped_prompts_through(daemon):
+    session = daemon.session()
+    assert daemon.cli("attach", session, stdin="one\ntwo\n").split() == ["one", "two"]
+    assert "absent" in daemon.cli_error(2, "attach", "absent")
+
+
+def test_attach_with_stdio_serves_that_one_session(daemon):
+    session = daemon.session("earlier")
+    until(lambda: daemon.said(session), "the first turn")
+    editor = daemon.bridge("attach", session, "--stdio")
+    editor.call("initialize", protocolVersion=1)
+    assert editor.new() == session
+    editor.ended(editor.prompt(session, " later"))
+    assert editor.text(session) == "earlier later"
