@@ -14,7 +14,10 @@ def post(model, path, words, **more):
 def test_the_model_calls_a_tool_only_where_it_is_offered(model):
     model.on("list", text("Looking."), tool("Bash", command="ls"))
     offered = post(model, "/v1/messages?beta=true", "list them", tools=[{"name": "Bash"}])
-    assert (offered["stop_reason"], offered["content"][1]["input"]) == ("tool_use", {"command": "ls"})
+    assert (offered["stop_reason"], offered["content"][1]["input"]) == (
+        "tool_use",
+        {"command": "ls"},
+    )
     assert post(model, "/v1/messages", "list them")["content"] == [text("Okay.")]
 
 
