@@ -1,0 +1,151 @@
+// Buttons, forms and selects that say in their attributes what they do:
+//   data-call="METHOD /v1/…"  with data-body, and a form's fields (under "content", with data-nest)
+//   data-confirm              asks first
+//   data-done, data-undo      a toast afterwards, and the [call, body] that takes it back
+//   data-go                   then goes there; {id} is the reply's
+//   data-clears               the inbox item that it disposes of
+
+import { api } from "./api.js";
+import { all, emit, make, on, one, when } from "./dom.js";
+import { go, here } from "./router.js";
+import { letGo } from "./steady.js";
+import { complain, toast } from "./toast.js";
+
+const words = (text) =>
+  (text.match(/(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s])+/g) ?? []).map((word) =>
+    word.replace(/'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)/g, (_, single, double, escaped) =>
+      single ?? escaped ?? double.replace(/\\(["\\])/g, "$1")));
+
+// An agent names its question's fields. The prefix keeps them from hiding a form's own properties.
+const NESTED = /^content\./;
+const fieldsOf = (form) => all("[name]:not(button)", form);
+
+function valuesOf(form, submitter) {
+  const values = new Map(submitter?.name ? [[submitter.name, submitter.value]] : []);
+  for (const { name, type, value, checked, dataset } of fieldsOf(form)) {
+    if (dataset.as === "list") values.set(name, [...(values.get(name) ?? []), ...(checked ? [value] : [])]);
+    else if (type === "checkbox") values.set(name, checked);
+    else if (dataset.as === "words") values.set(name, words(value));
+    else if (type !== "radio" || checked) values.set(name, dataset.as && !value ? null : value);
+  }
+  const content = [...values].map(([name, value]) => [name.replace(NESTED, ""), value]);
+  return "nest" in form.dataset ? { content: Object.fromEntries(content) } : Object.fromEntries(values);
+}
+
+function showError(form, error) {
+  const field = fieldsOf(form).find(({ name }) => name.replace(NESTED, "") === error.field);
+  const message = make("p", { className: "error", role: "alert" }, error.message);
+  message.toggleAttribute("data-ui-own");
+  if (!form.isConnected) return complain(error);
+  if (!field) return one(".buttons, .agents", form).before(message);
+  field.closest(".field").append(message);
+  field.setAttribute("aria-invalid", "true");
+  field.focus();
+}
+
+function confirmed(button) {
+  const dialog = one("#confirm");
+  one("p", dialog).textContent = button.dataset.confirm;
+  one("[value=yes]", dialog).textContent = button.textContent;
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+let leaving = false;
+
+async function perform(source, button, fields, onError) {
+  if (button.hasAttribute("data-ui-busy")) return false;
+  const { call, body: given, go: next, done, undo, clears } = source.dataset;
+  const body = given || fields ? { ...JSON.parse(given ?? "{}"), ...fields } : undefined;
+  const cleared = { ids: [clears] };
+  if (clears) emit("clearing", cleared);
+  button.toggleAttribute("data-ui-busy", true);
+  leaving = Boolean(next);
+  try {
+    const reply = await api(call, body);
+    letGo();
+    if (done) toast(done, { undo: undo && (() => api(...JSON.parse(undo))) });
+    if (clears) cleared.moveOn?.(reply);
+    if (next) await go(next.replace("{id}", reply.id));
+    return true;
+  } catch (error) {
+    letGo();
+    onError(error);
+    return false;
+  } finally {
+    leaving = false;
+    button.removeAttribute("data-ui-busy");
+  }
+}
+
+on("click", "button[data-call]", async (button, event) => {
+  // The second click of a double click would land on whatever moved up in its place.
+  if (event.detail > 1 && "clears" in button.dataset) return;
+  if (!button.dataset.confirm || (await confirmed(button))) perform(button, button, null, complain);
+});
+
+on("change", "select[data-call]", (select) => {
+  perform(select, select, { [select.name]: select.value }, (error) => {
+    select.value = select.dataset.value;
+    complain(error);
+  });
+});
+
+on("submit", "form[data-call]", async (form, event) => {
+  event.preventDefault();
+  all(".error", form).forEach((old) => old.remove());
+  all("[aria-invalid]", form).forEach((field) => field.removeAttribute("aria-invalid"));
+  const button = event.submitter ?? one("button:not([type=button])", form);
+  const fields = valuesOf(form, event.submitter);
+  if (await perform(form, button, fields, (error) => showError(form, error))) {
+    button.closest("[data-ui-shown]")?.removeAttribute("data-ui-shown");
+    button.closest("dialog")?.close();
+  }
+});
+
+on("keydown", "textarea[data-enter]", (field, event) => {
+  const plain = !event.shiftKey && !event.isComposing && !event.defaultPrevented;
+  if (event.key !== "Enter" || !plain || matchMedia("(pointer: coarse)").matches) return;
+  event.preventDefault();
+  field.form.requestSubmit();
+});
+
+on("click", "[data-reveal]", (button) => {
+  const form = document.getElementById(button.dataset.reveal);
+  form.toggleAttribute("data-ui-shown", true);
+  one("input, textarea, button", form).focus();
+});
+
+on("click", "[data-copy]", async (button) => {
+  const text = one("pre", button.parentElement).textContent;
+  await navigator.clipboard.writeText(text).then(() => toast("Copied"), complain);
+});
+
+on("click", "[data-dialog]", (button) => {
+  const dialog = document.getElementById(button.dataset.dialog);
+  one("form", dialog)?.reset();
+  all(".error", dialog).forEach((old) => old.remove());
+  dialog.showModal();
+  one("input", dialog)?.select();
+});
+on("click", "[data-close]", (button) => button.closest("dialog").close());
+on("mousedown", "dialog", (dialog, { target, clientX: x, clientY: y }) => {
+  const { left, right, top, bottom } = dialog.getBoundingClientRect();
+  if (target === dialog && (x < left || x > right || y < top || y > bottom)) dialog.close();
+});
+
+on("click", "summary", (summary) => {
+  summary.parentElement.toggleAttribute("data-ui-toggled", true);
+});
+document.addEventListener("toggle", ({ target }) => {
+  if (target.matches(".menu[open]")) one(".menu-list > *", target).focus();
+}, true);
+document.addEventListener("click", ({ target }) => {
+  for (const menu of all(".menu[open]")) menu.open = one("summary", menu).contains(target);
+});
+
+// What the page showed was deleted elsewhere: loading it again says so.
+when("gone", () => {
+  if (!leaving && one("#main").dataset.view.trim() !== "error.html") go(here());
+});

@@ -1,0 +1,35 @@
+"""Chromium, logged in to a test daemon."""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
+
+from .waiting import PATIENCE
+
+DESKTOP = {"viewport": {"width": 1360, "height": 860}}
+PHONE = {"viewport": {"width": 390, "height": 800}, "is_mobile": True, "has_touch": True}
+_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+
+
+@contextmanager
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert path, "Chromium is not on the PATH"
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=_FLAGS)
+        yield browser
+        browser.close()
+
+
+def log_in(browser, daemon, **options):
+    """A new browser profile's first tab, on the inbox."""
+    link = daemon.api("POST", "/logins")["url"]
+    base = link.partition("/login")[0]
+    context = browser.new_context(base_url=base, **(DESKTOP | options))
+    context.set_default_timeout(PATIENCE * 1000)
+    page = context.new_page()
+    page.goto(link)
+    page.wait_for_url(base + "/")
+    return page

@@ -1,0 +1,37 @@
+"""The files in static/."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from portside_server.errors import NotFound
+
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+@cache
+def files() -> dict[str, bytes]:
+    """Read once, so that a running daemon serves the files that match its templates."""
+    package = Path(__file__).parent
+    folder = package / "static"
+    if not folder.is_dir():  # a checkout, installed in editable mode
+        folder = package.parents[1] / "static"
+    found = sorted(path for path in folder.rglob("*") if path.suffix in _TYPES)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
+
+
+@cache
+def version() -> str:
+    return hashlib.sha256(b"".join(files().values())).hexdigest()[:12]
+
+
+async def serve(request: Request) -> Response:
+    """/static/VERSION/NAME never changes, and modules that import each other stay in step."""
+    asked, _, name = request.path_params["name"].partition("/")
+    if name not in files():
+        raise NotFound("There is no such file.")
+    caching = "max-age=31536000, immutable" if asked == version() else "no-store"
+    return Response(files()[name], 200, {"Cache-Control": caching}, _TYPES[Path(name).suffix])

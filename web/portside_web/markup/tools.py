@@ -1,0 +1,75 @@
+"""A tool call, as the parts that a card or a transcript shows. Agents send any shape."""
+
+import json
+import re
+from dataclasses import dataclass, field
+
+from portside_server import wire
+from portside_server.permissions import Action
+from portside_server.text import one_line
+from portside_server.wire import Json
+
+from . import diff
+
+_FENCED = re.compile(r"\s*`{3,}[\w-]*\n(.*?)\n?`{3,}\s*", re.DOTALL)
+_STATUSES = ("pending", "in_progress", "completed", "failed", "interrupted")
+
+
+@dataclass(frozen=True)
+class Size:
+    characters: int
+    lines: int
+
+
+SIZES = {"brief": Size(4000, 60), "card": Size(20_000, 400), "whole": Size(1_000_000, 20_000)}
+
+
+@dataclass
+class Tool:
+    kind: str
+    title: str
+    status: str
+    command: str = ""
+    input: str = ""
+    places: list[str] = field(default_factory=list)
+    diffs: list[diff.Diff] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    attachments: list[Json] = field(default_factory=list)
+    cut: bool = False
+
+
+def view(call: Json, folder: str, size_name: str) -> Tool:
+    size, action = SIZES[size_name], Action.of(call, folder)
+    status = wire.string(call, "status")
+    tool = Tool(
+        action.kind,
+        one_line(action.title.replace(f"{folder}/", ""), 200) or "Tool",
+        status if status in _STATUSES else "pending",
+    )
+
+    def fit(text: str) -> str:
+        tool.cut |= len(text) > size.characters
+        return text[: size.characters]
+
+    tool.command = fit(action.command)
+    parts = wire.objects(call, "content")
+    tool.cut |= len(parts) > size.lines // 6
+    for part in parts[: size.lines // 6]:
+        if part.get("type") == "diff":
+            path, old = wire.string(part, "path").removeprefix(f"{folder}/"), part.get("oldText")
+            before = old if isinstance(old, str) else None
+            room = max(size.lines - sum(len(each.lines) for each in tool.diffs), 10)
+            tool.diffs.append(diff.compare(path[:500], before, wire.string(part, "newText"), room))
+            tool.cut |= tool.diffs[-1].cut
+        elif text := wire.string(part, "content", "text"):
+            tool.outputs.append(fit(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text))
+        elif wire.string(part, "content", "type") in ("image", "file"):
+            tool.attachments.append(part["content"])
+    output = wire.string(call, "rawOutput") or wire.string(call, "rawOutput", "output")
+    if output and not parts:
+        tool.outputs.append(fit(output))
+    if not tool.diffs and not wire.dig(call, "rawInput", "command"):
+        tool.places = [path.removeprefix(f"{folder}/")[:500] for path in action.paths[:20]]
+        if given := call.get("rawInput"):
+            tool.input = fit(json.dumps(given, indent=2, ensure_ascii=False))
+    return tool

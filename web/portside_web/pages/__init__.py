@@ -1,0 +1,24 @@
+"""Each page's address, and the function that says what it shows."""
+
+from ..page import Builder
+from . import conversation, inbox, projects, rules, sessions, settings
+
+PAGES: dict[str, Builder] = {
+    "/": inbox.inbox,
+    "/inbox": inbox.inbox,
+    "/inbox/{item}": inbox.inbox,
+    "/sessions": sessions.listing,
+    "/sessions/new": sessions.new,
+    "/sessions/{session}": conversation.conversation,
+    "/sessions/{session}/log": conversation.agent_log,
+    "/sessions/{session}/earlier": conversation.earlier_blocks,
+    "/sessions/{session}/blocks/{block}": conversation.whole_block,
+    "/projects": projects.listing,
+    "/projects/new": projects.new,
+    "/projects/{project}": projects.project,
+    "/projects/{project}/new-agent": projects.agent,
+    "/projects/{project}/agents/{agent}": projects.agent,
+    "/rules": rules.rules,
+    "/rules/history": rules.history,
+    "/settings": settings.settings,
+}

@@ -1,0 +1,146 @@
+"""One session: its transcript, its controls and its composer."""
+
+from portside_server import wire
+from portside_server.errors import NotFound
+from portside_server.guest import logfile
+from portside_server.services import Services
+from portside_server.sessions import Block, Session, profile
+from portside_server.store import Topic
+from portside_server.wire import Json
+
+from ..page import Context, Page, Region, Visit
+
+_PAGE_BLOCKS = 40
+_PAGE_SIZE = 40_000
+
+
+def blocks_context(services: Services, session: Session, blocks: list[Block]) -> Context:
+    asked = (block.data["item"] for block in blocks if block.kind == "request")
+    items = {item: services.inbox.get(item) for item in asked}
+    return {"session": session, "blocks": blocks, "items": items, "more": False, "size": "brief"}
+
+
+def earlier(services: Services, session: Session, before: int | None) -> Context:
+    blocks = session.transcript.before(before, _PAGE_BLOCKS, _PAGE_SIZE)
+    more = bool(blocks and session.transcript.before(blocks[0].id, 1))
+    return blocks_context(services, session, blocks) | {"more": more}
+
+
+async def _session(visit: Visit) -> Session:
+    session = visit.services.sessions.get(visit.path["session"])
+    await visit.services.sessions.fold(session)
+    return session
+
+
+async def conversation(visit: Visit) -> Page:
+    services, session = visit.services, await _session(visit)
+
+    def header() -> Context:
+        summary = services.sessions.catalogue.get(session.id)
+        return {"session": session, "summary": summary, "usage": _usage(session.profile.usage)}
+
+    def dock() -> Context:
+        state, known = session.state, session.profile
+        return {
+            "session": session,
+            "state": state,
+            "plan": [
+                (wire.string(e, "content")[:500], wire.string(e, "status")) for e in known.plan
+            ],
+            "queue": [(each, profile.text_of(each.content)) for each in state.queue],
+        }
+
+    def controls() -> Context:
+        known = session.profile
+        return {
+            "session": session,
+            "state": session.state,
+            "pickers": _pickers(known.modes, known.config_options or []),
+            "takes_images": known.can("promptCapabilities", "image"),
+            "commands": [
+                [wire.string(each, "name"), wire.string(each, "description")[:200]]
+                for each in known.commands
+            ],
+        }
+
+    # A search result opens at its block, in a view that does not follow the stream.
+    found = visit.number("at")
+    following = session.transcript.after(found, 4) if found else []
+    until = following[-1].id if len(following) == 4 else None
+    changing = {Topic.SESSIONS, Topic.PROJECTS}
+    return Page(
+        session.profile.title or "New session",
+        "sessions/conversation.html",
+        "sessions",
+        {
+            "header": Region("sessions/header.html", header, changing),
+            "dock": Region("sessions/dock.html", dock, changing),
+            "controls": Region("sessions/controls.html", controls, changing),
+        },
+        {
+            **earlier(services, session, until),
+            "found": found,
+            "revision": None if until else session.transcript.revision,
+            "is_shell": wire.string(session.profile.handshake, "agentInfo", "name") == "shell",
+        },
+        session,
+    )
+
+
+async def earlier_blocks(visit: Visit) -> Page:
+    context = earlier(visit.services, await _session(visit), visit.number("before"))
+    return Page("", "sessions/blocks.html", context=context)
+
+
+async def whole_block(visit: Visit) -> Page:
+    session, wanted = await _session(visit), visit.number("block") or 0
+    blocks = [block for block in session.transcript.after(wanted - 1, 1) if block.id == wanted]
+    if not blocks:
+        raise NotFound("This session has no such message.")
+    context = blocks_context(visit.services, session, blocks) | {"size": "whole"}
+    return Page("", "sessions/blocks.html", context=context)
+
+
+async def agent_log(visit: Visit) -> Page:
+    session = visit.services.sessions.get(visit.path["session"])
+    context = {"session": session, "text": logfile.tail(str(session.agent_log), 128 * 1024)}
+    return Page("Agent log", "sessions/log.html", "sessions", context=context)
+
+
+def _usage(usage: Json | None) -> Context:
+    def number(*path: str) -> float | None:
+        value = wire.dig(usage, *path)
+        return value if isinstance(value, int | float) and 0 <= value < 1e15 else None
+
+    currency = wire.string(usage, "cost", "currency")[:8]
+    cost = number("cost", "amount")
+    price = (
+        "" if cost is None else f"${cost:.2f}" if currency == "USD" else f"{cost:.2f} {currency}"
+    )
+    return {"used": number("used"), "size": number("size"), "cost": price}
+
+
+def _pickers(modes: Json | None, options: list[Json]) -> list[Context]:
+    """The agent's config options, and its modes unless an option stands for them."""
+
+    def choices(entries: list[Json], key: str) -> list[tuple[str, str]]:
+        flat = [each for entry in entries for each in wire.objects(entry, "options") or [entry]]
+        return [
+            (wire.string(e, key), wire.string(e, "name")[:80] or wire.string(e, key)) for e in flat
+        ]
+
+    pickers: list[Context] = [
+        {
+            "id": wire.string(option, "id"),
+            "name": wire.string(option, "name")[:80] or wire.string(option, "id"),
+            "value": option.get("currentValue"),
+            "choices": choices(wire.objects(option, "options"), "value"),
+            "switch": option.get("type") == "boolean",
+        }
+        for option in options
+    ]
+    if modes and not any(option.get("category") == "mode" for option in options):
+        available = choices(wire.objects(modes, "availableModes"), "id")
+        mode = {"id": None, "name": "Mode", "value": modes.get("currentModeId"), "switch": False}
+        pickers.insert(0, mode | {"choices": available})
+    return [picker for picker in pickers if picker["switch"] or picker["choices"]]

@@ -1,0 +1,86 @@
+"""The inbox: a list, and one card beside it."""
+
+from dataclasses import replace
+
+from portside_server.errors import NotFound
+from portside_server.inbox import Filter, Item, Kind, View
+from portside_server.store import Topic
+
+from ..page import Context, Page, Region, Visit
+from . import starting
+
+_PAGE = 50
+_MOST_OPEN = 200
+_SHELVES = {"snoozed": View.SNOOZED, "archived": View.ARCHIVED}
+
+
+class _Inbox:
+    def __init__(self, visit: Visit) -> None:
+        self.visit = visit
+        self.services = visit.services
+        self.shelf = visit.query.get("view", "") if visit.query.get("view") in _SHELVES else ""
+        self.selected = visit.path.get("item")
+        project, kind = visit.query.get("project"), visit.query.get("kind")
+        self.filter = Filter(
+            project=self.services.projects.get(project).id if project else None,
+            kind=Kind(kind) if kind in list(Kind) else None,
+            search=visit.query.get("q", "").strip(),
+            before=visit.query.get("before") or None,
+            limit=_PAGE + 1,
+        )
+
+    @property
+    def filtered(self) -> bool:
+        return bool(self.filter.project or self.filter.kind or self.filter.search)
+
+    def waiting(self) -> list[Item]:
+        """Oldest first."""
+        if self.shelf or self.filter.before:
+            return []
+        return self.services.inbox.find(replace(self.filter, view=View.OPEN, limit=10_000))[::-1]
+
+    def listing(self) -> Context:
+        waiting = self.waiting()
+        # Once a card is shown it stays, so that a key never answers one that nobody has read.
+        self.selected = self.selected or (waiting[0].id if waiting else None)
+        view = _SHELVES.get(self.shelf) or (View.ALL if self.filter.search else View.NOTICES)
+        others = self.services.inbox.find(replace(self.filter, view=view))
+        asked = {item.id for item in waiting}
+        return {
+            "visit": self.visit,
+            "shelf": self.shelf,
+            "filtered": self.filtered,
+            "selected": self.selected,
+            "waiting": waiting[:_MOST_OPEN],
+            "waiting_count": len(waiting),
+            "others": [item for item in others[:_PAGE] if item.id not in asked],
+            "older": others[_PAGE - 1].id if len(others) > _PAGE else None,
+        }
+
+    def detail(self) -> Context:
+        context: Context = {"visit": self.visit, "item": None, "session": None, "start": None}
+        try:
+            if self.selected:
+                item = context["item"] = self.services.inbox.get(self.selected)
+                if item.session_id:
+                    context["session"] = self.services.sessions.catalogue.get(item.session_id)
+        except NotFound:
+            pass
+        fresh = not self.selected and not self.shelf and not self.filtered
+        if fresh and not self.services.inbox.find(Filter(limit=1)):
+            context["start"] = starting.context(self.visit)
+        return context | {"missing": bool(self.selected and not context["item"])}
+
+
+async def inbox(visit: Visit) -> Page:
+    state = _Inbox(visit)
+    return Page(
+        state.shelf.title() or "Inbox",
+        "inbox/page.html",
+        state.shelf or "inbox",
+        {
+            "list": Region("inbox/list.html", state.listing, {Topic.INBOX, Topic.PROJECTS}),
+            "detail": Region("inbox/detail.html", state.detail, {Topic.INBOX, Topic.PROJECTS}),
+        },
+        {"visit": visit, "projects": visit.services.projects.all()},
+    )

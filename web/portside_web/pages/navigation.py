@@ -1,0 +1,26 @@
+"""The sidebar."""
+
+from portside_server.services import Services
+from portside_server.sessions import Status
+from portside_server.store import Topic
+
+from ..page import Context, Page, Region
+
+_RECENT = 12
+
+
+def region(services: Services, page: Page) -> Region:
+    def context() -> Context:
+        catalogue = services.sessions.catalogue
+        counts = catalogue.counts()
+        recent = catalogue.find(limit=_RECENT)
+        return {
+            "section": page.section,
+            "current": page.session and page.session.id,
+            "inbox": services.inbox.counts(),
+            "working": counts[Status.WORKING] + counts[Status.NEEDS_YOU],
+            # In the order of their starts, so that none moves while it is being aimed at.
+            "recent": sorted(recent, key=lambda session: -session.row_id),
+        }
+
+    return Region("nav.html", context, {Topic.INBOX, Topic.SESSIONS, Topic.PROJECTS})

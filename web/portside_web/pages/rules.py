@@ -1,0 +1,36 @@
+"""Permission rules, and the history of who decided what."""
+
+from portside_server.inbox import Filter, View
+from portside_server.store import Topic
+
+from ..page import Context, Page, Region, Visit
+
+_PAGE = 50
+
+
+async def rules(visit: Visit) -> Page:
+    services = visit.services
+    table = Region("rules/list.html", lambda: {"rules": services.rules.all()}, {Topic.RULES})
+    context = {"projects": services.projects.all()}
+    return Page("Rules", "rules/page.html", "rules", {"list": table}, context)
+
+
+async def history(visit: Visit) -> Page:
+    services, query = visit.services, visit.query
+    wanted = Filter(
+        View.DECIDED,
+        project=services.projects.get(query["project"]).id if query.get("project") else None,
+        search=query.get("q", ""),
+        before=query.get("before") or None,
+        limit=_PAGE + 1,
+    )
+
+    def context() -> Context:
+        items = services.inbox.find(wanted)
+        older = items[_PAGE - 1].id if len(items) > _PAGE else None
+        filtered = bool(wanted.project or wanted.search)
+        return {"visit": visit, "items": items[:_PAGE], "older": older, "filtered": filtered}
+
+    regions = {"list": Region("rules/decisions.html", context, {Topic.INBOX})}
+    shown = {"visit": visit, "projects": services.projects.all()}
+    return Page("History", "rules/history.html", "rules", regions, shown)

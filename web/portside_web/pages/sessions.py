@@ -1,0 +1,50 @@
+"""The list of sessions, and starting one."""
+
+from portside_server.sessions import Status
+from portside_server.store import Topic
+
+from ..page import Context, Page, Region, Visit
+
+_PAGE = 50
+
+
+async def listing(visit: Visit) -> Page:
+    services, query = visit.services, visit.query
+    catalogue, search = services.sessions.catalogue, query.get("q", "").strip()
+    project = services.projects.get(query["project"]).id if query.get("project") else None
+    status = Status(query["state"]) if query.get("state") in list(Status) else None
+    if search:
+        await services.sessions.fold_all()
+
+    def context() -> Context:
+        before = query.get("before") or None
+        found = catalogue.find(
+            project=project, status=status, search=search, before=before, limit=_PAGE + 1
+        )
+        shown = found[:_PAGE]
+        return {
+            "visit": visit,
+            "sessions": [(each, search and catalogue.excerpt(each, search)) for each in shown],
+            "older": shown[-1].id if len(found) > _PAGE else None,
+            "filtered": bool(search or project or status),
+        }
+
+    regions = {"list": Region("sessions/list.html", context, {Topic.SESSIONS, Topic.PROJECTS})}
+    shown = {"visit": visit, "projects": services.projects.all()}
+    return Page("Sessions", "sessions/page.html", "sessions", regions, shown)
+
+
+async def new(visit: Visit) -> Page:
+    services, name = visit.services, visit.query.get("project")
+    projects = services.projects.all()
+    project = services.projects.get(name) if name else next(iter(projects), None)
+    if "elsewhere" in visit.query:
+        project = None
+    context = {
+        "projects": projects,
+        "project": project,
+        "folder": "" if projects else str(visit.playground),
+        "agents": services.agents.all(project),
+        "agent": visit.query.get("agent") or services.agents.default(project).name,
+    }
+    return Page("New session", "sessions/new.html", "sessions", context=context)

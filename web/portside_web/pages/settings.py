@@ -1,0 +1,18 @@
+"""This browser's preferences, the editor's settings, logins, and the state of the machine."""
+
+from portside_server import checkup
+from portside_server.store import Topic
+
+from ..page import Context, Page, Region, Visit
+from .starting import editor_settings
+
+
+async def settings(visit: Visit) -> Page:
+    services = visit.services
+
+    def logins() -> Context:
+        return {"credentials": services.access.all(), "own": visit.caller.credential}
+
+    regions = {"logins": Region("logins.html", logins, {Topic.ACCESS})}
+    context = {"editor": editor_settings(), "checks": checkup.run(services.home)}
+    return Page("Settings", "settings.html", "settings", regions, context)

@@ -1,0 +1,82 @@
+"""Finds the page for an address, and renders it."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Match, Route
+
+from portside_server.access import Caller
+from portside_server.api.guard import caller_of
+from portside_server.errors import NotFound, Problem
+from portside_server.services import Services
+
+from .page import Builder, Context, Page, Region, Visit
+from .pages import navigation
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_HEADINGS = {401: "Log in to Portside", 403: "Not allowed", 404: "Not found"}
+
+
+class Site:
+    def __init__(self, services: Services, pages: dict[str, Builder]) -> None:
+        self.services = services
+        self.playground = services.home.state / "playground"
+        self._pages = pages
+        self.routes = [Route(path, partial(self._get, page)) for path, page in pages.items()]
+
+    @cached_property
+    def _templates(self) -> "Environment":
+        from .templating import environment  # a daemon that serves only editors never loads it
+
+        return environment()
+
+    def render(self, template: str, context: Context) -> str:
+        return self._templates.get_template(template).render(context)
+
+    def render_region(self, region: Region) -> str:
+        return self.render(region.template, region.context())
+
+    async def page_at(self, url: str, caller: Caller) -> Page:
+        parts = urlsplit(url)
+        scope = {"type": "http", "method": "GET", "path": unquote(parts.path)}
+        for route in self.routes:
+            match, found = route.matches(scope)
+            if match is Match.FULL:
+                query = dict(parse_qsl(parts.query))
+                visit = Visit(self.services, caller, found["path_params"], query, self.playground)
+                return self._framed(await self._pages[route.path](visit))
+        raise NotFound("There is no such page.")
+
+    def respond(self, connection: HTTPConnection, page: Page, status: int = 200) -> Response:
+        context = {
+            **page.context,
+            "page": page,
+            "region": lambda name: self.render_region(page.regions[name]),
+            "theme": connection.cookies.get("theme", ""),
+        }
+        return HTMLResponse(self.render(page.template, context).encode(errors="replace"), status)
+
+    def refuse(self, connection: HTTPConnection, problem: Problem) -> Response:
+        title = _HEADINGS.get(problem.status, "That did not work")
+        caller = connection.scope.get("caller")
+        template = "error.html" if caller and problem.status < 500 else "login.html"
+        page = Page(title, template, context={"problem": problem})
+        return self.respond(connection, self._framed(page), problem.status)
+
+    async def _get(self, build: Builder, request: Request) -> Response:
+        query = dict(request.query_params)
+        visit = Visit(
+            self.services, caller_of(request), request.path_params, query, self.playground
+        )
+        return self.respond(request, self._framed(await build(visit)))
+
+    def _framed(self, page: Page) -> Page:
+        return replace(
+            page, regions={**page.regions, "nav": navigation.region(self.services, page)}
+        )

@@ -1,0 +1,76 @@
+"""The Jinja environment. Everything is escaped, and stripped of characters that could mislead."""
+
+import json
+import os
+import shlex
+from datetime import UTC, datetime
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from portside_server.inbox import forms
+
+from . import assets
+from .markup import code, markdown, text, tools
+
+
+def _finalize(value: object) -> object:
+    if value is None:
+        return ""
+    return text.plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _ago(when: datetime) -> str:
+    """static/js/clock.js keeps these current, in the same words."""
+    seconds = (datetime.now(UTC) - when).total_seconds()
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "m")):
+        if abs(seconds) >= size:
+            amount = f"{int(abs(seconds) // size)}{unit}"
+            return amount if seconds > 0 else f"in {amount}"
+    return "now" if seconds > -5 else "soon"
+
+
+def _short_number(number: float) -> str:
+    for size, unit in ((1e6, "M"), (1e3, "k")):
+        if number >= size:
+            return f"{number / size:.{1 if number < 10 * size else 0}f}".removesuffix(".0") + unit
+    return f"{number:g}"
+
+
+def _short_path(path: str) -> str:
+    home = os.path.expanduser("~").rstrip("/") + "/"
+    return "~/" + path.removeprefix(home) if path.startswith(home) else path
+
+
+def environment() -> Environment:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        auto_reload=False,
+        undefined=StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {
+        "assets": f"/static/{assets.version()}",
+        "version": assets.version(),
+        "modules": [name for name in assets.files() if name.endswith(".js")],
+        "tool_view": tools.view,
+        "form_fields": forms.fields,
+    }
+    templates.filters |= {
+        "ago": _ago,
+        "short_number": _short_number,
+        "short_path": _short_path,
+        "shell_words": shlex.join,
+        "pretty_json": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+        "markdown": markdown.render,
+        "code": code.block,
+        "visible": text.visible,
+        "gist": text.gist,
+        "marked": text.marked,
+        "web_address": text.web_address,
+    }
+    return templates
