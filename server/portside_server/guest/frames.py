@@ -7,6 +7,8 @@ ever added, either side ignores a kind that it does not know, and HELLO says whi
 import struct
 
 VERSION = 1
+# Each read allocates this much. From 128 KiB on, glibc would map fresh pages every time.
+READ_SIZE = 120 * 1024
 
 # From the daemon.
 LAUNCH = b"L"  # payload: marshalled (argv, environment, folder); the first frame, once

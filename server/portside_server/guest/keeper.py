@@ -17,7 +17,6 @@ from . import frames, logfile, processes, spool
 
 EXIT_FILE = "exit"  # a line with the status (empty if it was told to stop), then its last stderr
 STOP_GRACE = 2.0
-_READ_SIZE = 256 * 1024
 _FOLDER_CHECK = 30.0
 _STDERR_TAIL = 2000
 
@@ -59,7 +58,7 @@ class Keeper:
         self.offset: int | None = None
 
         while not (first := frames.unpack(self.from_daemon)):
-            data = self.daemon.recv(_READ_SIZE)
+            data = self.daemon.recv(frames.READ_SIZE)
             if not data:
                 sys.exit(1)
             self.from_daemon += data
@@ -122,7 +121,7 @@ class Keeper:
 
     def receive(self, daemon: socket.socket) -> None:
         try:
-            data = daemon.recv(_READ_SIZE)
+            data = daemon.recv(frames.READ_SIZE)
         except OSError:
             data = b""
         if not data:
@@ -144,7 +143,7 @@ class Keeper:
 
     def send(self) -> None:
         if not self.to_daemon and self.offset is not None and self.offset < self.spool.end:
-            self.offer(spool.read(self.folder, self.offset, _READ_SIZE))
+            self.offer(spool.read(self.folder, self.offset, frames.READ_SIZE))
         if self.daemon and self.to_daemon:
             try:
                 del self.to_daemon[: self.daemon.send(self.to_daemon)]
@@ -169,7 +168,7 @@ class Keeper:
 
     def drain(self, pipe: int) -> bool:
         try:
-            data = os.read(pipe, _READ_SIZE)
+            data = os.read(pipe, frames.READ_SIZE)
         except BlockingIOError:
             return False
         if not data:

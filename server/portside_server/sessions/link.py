@@ -15,7 +15,6 @@ from .. import guest
 from ..guest import frames, keeper, processes, spool
 
 _SOCKET = "keeper.sock"
-_READ_SIZE = 256 * 1024
 
 logger = logging.getLogger(__name__)
 
@@ -142,7 +141,7 @@ class KeeperLink:
     def _read(self) -> None:
         assert self._socket
         try:
-            data = self._socket.recv(_READ_SIZE)
+            data = self._socket.recv(frames.READ_SIZE)
         except BlockingIOError:
             return
         except OSError:
@@ -173,7 +172,7 @@ class KeeperLink:
         if self._closed:
             return
         try:
-            data = spool.read(str(self._folder), self._offset, _READ_SIZE)
+            data = spool.read(str(self._folder), self._offset, frames.READ_SIZE)
         except OSError:
             data = b""
         if data:

@@ -1,5 +1,6 @@
 """The append-only log that a session is."""
 
+from collections import deque
 from typing import NamedTuple
 
 from .. import clock, wire
@@ -11,6 +12,7 @@ __all__ = ["Event", "EventKind", "Log"]
 
 _PAGE_EVENTS = 500
 _PAGE_BYTES = 256 * 1024
+_RECENT_EVENTS = 16
 
 
 class Event(NamedTuple):
@@ -25,22 +27,32 @@ class Log:
     def __init__(self, database: Database, session: int) -> None:
         self._database = database
         self._session = session
-        self.head = self.stored_head()
+        # The last few events up to the head, so that a reader that keeps up needs no query.
+        self._recent: deque[Event] = deque(maxlen=_RECENT_EVENTS)
+        self.head = 0
 
-    def stored_head(self) -> int:
+    def reload(self) -> None:
+        """At first, and after a rollback."""
         sql = "SELECT max(seq) FROM events WHERE session = ?"
-        return self._database.value(sql, self._session) or 0
+        self.head = self._database.value(sql, self._session) or 0
+        self._recent.clear()
 
     def append(self, kind: EventKind, tag: str, body: Json) -> None:
         self.head += 1
+        event = Event(self.head, str(kind), tag, clock.now(), wire.dumps(body))
         self._database.execute(
-            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)",
-            *(self._session, self.head, kind.value, tag, clock.now(), wire.dumps(body)),
+            "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", self._session, *event
         )
+        if len(event.body) > _PAGE_BYTES // _RECENT_EVENTS:
+            self._recent.clear()
+        else:
+            self._recent.append(event)
 
     def read(self, after: int, until: int | None = None) -> list[Event]:
         """The next page. Pages are small, so that a long log never has to fit in memory."""
         last = min(self.head if until is None else until, after + _PAGE_EVENTS)
+        if self.head - after <= len(self._recent):
+            return [event for event in self._recent if after < event.seq <= last]
         rows = self._database.execute(
             "SELECT seq, kind, tag, at, body FROM events WHERE session = ? AND seq > ? AND seq <= ?"
             " ORDER BY seq",

@@ -90,7 +90,7 @@ class Session:
         self._machine.state = msgspec.json.decode(self._stored_state, type=State)
         self._machine.profile = self._stored_profile
         self._machine.effects.clear()
-        self.log.head = self.log.stored_head()
+        self.log.reload()
 
     @property
     def state(self) -> State:

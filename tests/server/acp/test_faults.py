@@ -227,7 +227,7 @@ def test_messages_of_odd_shapes_from_the_agent_harm_nothing(daemon, restart):
     editor = daemon.editor(elicitation={"form": {}})
     session = editor.new()
     kinds = "tool_call tool_call_update plan agent_message_chunk usage_update subagent_update"
-    odd = dict.fromkeys(("content", "status", "title", "toolCallId", "entries", "state"), [[1]])
+    odd = {name: [[1]] for name in ("content", "status", "title", "toolCallId", "entries", "state")}
     messages = [
         {"id": True, "method": "session/request_permission", "params": {}},
         {"id": 1, "method": "session/request_permission", "params": {"toolCall": 1, "options": 2}},

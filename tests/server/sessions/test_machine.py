@@ -33,12 +33,11 @@ SECRET_SERVER = {"name": "db", "env": [{"name": "K", "value": "s3cret"}]}
 ERRORS = [{"code": -32000, "message": "Sign in"}, {"code": 1, "message": "No"}, "not an object"]
 ABILITIES = [{}, {"loadSession": True}, {"sessionCapabilities": {"resume": {}}}]
 ODD = st.sampled_from([None, True, 0, 1.5, "", "x", [], [{}], {}, {"id": []}])
+KINDS = """tool_call tool_call_update current_mode_update config_option_update plan plan_update
+usage_update session_info_update subagent_update available_commands_update"""
 UPDATES = st.fixed_dictionaries(
     {
-        "sessionUpdate": st.sampled_from(
-            "tool_call tool_call_update current_mode_update config_option_update plan plan_update "
-            "usage_update session_info_update subagent_update available_commands_update".split()
-        ),
+        "sessionUpdate": st.sampled_from(KINDS.split()),
         "toolCallId": st.just("t") | ODD,
         "status": st.sampled_from(["in_progress", "completed"]) | ODD,
     },

@@ -187,6 +187,18 @@ def test_an_agent_that_dies_while_it_is_down_is_reported_with_all_that_it_said(d
     assert editor.text(session) == numbered("n", 20_000)
 
 
+def test_an_editor_that_comes_back_to_a_deleted_session_has_its_turn_and_question_closed(daemon):
+    editor = daemon.editor()
+    session = editor.new()
+    turn = editor.prompt(session, {"ask": {}})
+    request = editor.asked()
+    editor.process.send_signal(signal.SIGSTOP)
+    daemon.restart()
+    daemon.api("DELETE", f"/sessions/{session}")
+    editor.process.send_signal(signal.SIGCONT)
+    assert editor.withdrawn(request) and editor.reply(turn)["error"]["code"] == -32002
+
+
 def test_an_agent_whose_session_the_next_daemon_does_not_know_is_ended(daemon):
     editor = daemon.editor()
     pid = editor.fact(editor.new(), "pid")
@@ -225,7 +237,7 @@ def test_kills_at_random_moments_lose_and_repeat_nothing(daemon):
         assert {editor.ended(turn) for turn in turns} == {"end_turn"}
         expected += f"{numbered(tag, 30)}[once]{numbered(tag, 30)}"
     for session in sessions:
-        watcher.until(lambda: len(watcher.text(session)) >= len(expected))  # noqa: B023
+        watcher.hears(session, f"[once]{numbered('h', 30)}")
         assert editor.text(session) == watcher.text(session) == daemon.said(session) == expected
     assert len(answers(editor)) == len(set(answers(editor)))
     assert editor.methods().count("session/request_permission") == 16

@@ -69,8 +69,8 @@ def test_an_editor_that_opens_no_session_for_long_still_can(home):
 @pytest.mark.parametrize(
     ("ability", "opened", "remark"),
     [
-        ("resume", "session/resume", None),
-        ("load", "session/load", None),
+        ("resume", "session/resume", ""),
+        ("load", "session/load", ""),
         ("never", "session/new", "starts afresh: it can neither load nor resume"),
         ("fail", "session/new", "starts afresh: it could not resume its session (No such"),
     ],
@@ -86,7 +86,7 @@ def test_the_next_prompt_resumes_as_the_agent_can_with_the_same_settings(
     editor.say(session, "before")
     stop(daemon, session)
     said = editor.say(session, "after")
-    assert said == "after" if remark is None else remark in said and said.endswith("after")
+    assert said.endswith("after") and remark in said and ("Portside" in said) == bool(remark)
     assert daemon.said(session) == "beforeafter"
     facts = [editor.fact(session, name) for name in ("opened", "mode", "model")]
     assert facts == [opened, "plan", "small"]

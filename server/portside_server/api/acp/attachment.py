@@ -19,6 +19,10 @@ def question_id(session: str, number: int) -> str:
     return f"{session}:{number}"
 
 
+def _withdrawal(session: str, number: int) -> bytes:
+    return wire.notification("$/cancel_request", {"requestId": question_id(session, number)})
+
+
 class Attachment:
     def __init__(
         self, client: Client, session: Session, cursor: int, *, known: bool = True
@@ -48,6 +52,11 @@ class Attachment:
         attachment.asked, attachment.children = set(memo[3]), set(memo[4])
         attachment.restored = True
         return attachment
+
+    @staticmethod
+    def abandon(client: Client, session: str, memo: list[Any]) -> None:
+        """Withdraws the questions of a session that was deleted while the client was away."""
+        client.batch.lines += [_withdrawal(session, number) for number in memo[3]]
 
     def remember(self) -> None:
         if self.known:
@@ -203,5 +212,4 @@ class Attachment:
     def _withdraw(self, number: int) -> None:
         if number in self.asked:
             self.asked.remove(number)
-            params = {"requestId": question_id(self.session.id, number)}
-            self.client.batch.lines.append(wire.notification("$/cancel_request", params))
+            self.client.batch.lines.append(_withdrawal(self.session.id, number))

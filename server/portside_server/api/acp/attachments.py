@@ -29,6 +29,8 @@ class Attachments:
                     self.session(session_id).bring_servers(memo)
             except NotFound:
                 self._client.memo(name, None)
+                if kind == "cursor":
+                    Attachment.abandon(self._client, session_id, memo)
 
     def close(self) -> None:
         for attachment in self.by_id.values():
