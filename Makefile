@@ -24,7 +24,7 @@ lint: $(TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 bench: $(TOOLS)
 	$(BIN)/python -m tests.benchmarks $(ARGS)
