@@ -10,6 +10,8 @@ PROTECTED = frozenset(
     {".git", ".mcp.json", ".claude", ".codex", ".gemini", ".opencode", "opencode.json"}
     | {".vscode", ".zed", ".cursor", ".idea", ".envrc", ".husky"}
 )
+# No system opens a longer path, and following one would stall the daemon.
+_MAX_PATH = 4096
 
 
 def matches(path: str, pattern: str, project: str) -> bool:
@@ -40,6 +42,8 @@ def matches(path: str, pattern: str, project: str) -> bool:
 
 def allowed(path: str, pattern: str, project: str) -> bool:
     """Judged by where the path really leads. A protected name must be spelled out."""
+    if len(path) > _MAX_PATH:
+        return False
     real = os.path.realpath(path)
     inside = PurePath(real).is_relative_to(project)
     parts = (PurePath(real).relative_to(project) if inside else PurePath(real)).parts
@@ -49,6 +53,8 @@ def allowed(path: str, pattern: str, project: str) -> bool:
 
 def denied(path: str, pattern: str, project: str) -> bool:
     """In any spelling and, as some disks ignore it, any letter case. A bare name holds anywhere."""
+    if len(path) > _MAX_PATH:
+        return True
     pattern = os.path.expanduser(pattern).lower()
     spellings = {os.path.normpath(path).lower(), os.path.realpath(path).lower()}
     root = project.lower()

@@ -115,6 +115,11 @@ def test_the_folders_above_a_project_do_not_get_it_denied():
     assert not paths.denied(f"{PROJECT}/a.txt", "nowhere", PROJECT)
 
 
+def test_a_path_too_long_to_follow_is_judged_on_the_safe_side():
+    path = PROJECT + "/a" * 200_000
+    assert paths.denied(path, "*.pem", PROJECT) and not paths.allowed(path, "**", PROJECT)
+
+
 def test_a_symlink_is_judged_by_where_it_leads(tmp_path):
     project = tmp_path / "project"
     project.mkdir()
