@@ -43,6 +43,7 @@ export function connect() {
   socket.onopen = () => {
     failures = 0;
     one("#offline").hidden = true;
+    document.body.toggleAttribute("data-ui-live", true);
     sayVisible();
     watch();
     emit("connected");
@@ -50,6 +51,7 @@ export function connect() {
   socket.onmessage = (event) => receive(JSON.parse(event.data));
   socket.onclose = async () => {
     failures += 1;
+    document.body.removeAttribute("data-ui-live");
     one("#offline").hidden = failures < 2;
     retry = setTimeout(connect, Math.min(100 * 2 ** failures, 2000));
     if (failures % 5 === 2) {

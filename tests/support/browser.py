@@ -23,13 +23,29 @@ def chromium():
         browser.close()
 
 
-def log_in(browser, daemon, **options):
+def log_in(browser, daemon, prepare=None, **options):
     """A new browser profile's first tab, on the inbox."""
     link = daemon.api("POST", "/logins")["url"]
     base = link.partition("/login")[0]
     context = browser.new_context(base_url=base, **(DESKTOP | options))
     context.set_default_timeout(PATIENCE * 1000)
+    if prepare:
+        prepare(context)
     page = context.new_page()
     page.goto(link)
     page.wait_for_url(base + "/")
+    until_live(page)
     return page
+
+
+def until_live(page):
+    page.locator("body[data-ui-live]").wait_for()
+
+
+def visit(page, url):
+    page.goto(url)
+    until_live(page)
+
+
+def button(scope, name):
+    return scope.get_by_role("button", name=name, exact=True)

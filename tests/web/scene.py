@@ -82,12 +82,12 @@ def _scripts(code):
             {
                 "const": "fill",
                 "title": "Backfill in batches",
-                "description": "20 minutes, no locks.",
+                "description": "Takes 20 minutes.",
             },
             {
                 "const": "null",
                 "title": "Leave them empty",
-                "description": "Only new orders get one.",
+                "description": "Only new ones get it.",
             },
         ],
     }

@@ -49,6 +49,8 @@ def _own_key(call: Call) -> str | None:
 def list_items(call: Call, query: InboxQuery) -> list[Item]:
     """Newest first, without `detail`. `before` is an item's id, `q` a search."""
     own = _own_key(call)
+    if query.before:
+        get_item(call, query.before)  # so that an unknown id is not taken for the end
     project = call.services.projects.get(query.project).id if query.project and not own else None
     wanted = Filter(
         query.view, project, query.kind, query.session, own, query.q, query.before, query.limit

@@ -22,6 +22,7 @@ MAX_OPEN = 100
 MAX_NOTICES_A_MINUTE = 60
 MAX_TITLE = 200
 MAX_SUMMARY = 4000
+_A_YEAR = 366 * 86_400_000
 
 # Is given the answered item and its ref. By raising, it refuses the answer.
 Listener = Callable[[Item, str], None]
@@ -138,8 +139,8 @@ class Inbox:
         row = queries.row(self._database, item_id)
         if row["closed_at"]:
             raise Conflict(f"“{row['title']}” is closed, so there is nothing to come back to.")
-        if until and clock.milliseconds(until) <= clock.now():
-            raise Invalid("That time has passed. Choose one in the future.", field="snoozedUntil")
+        if until and not 0 < clock.milliseconds(until) - clock.now() < _A_YEAR:
+            raise Invalid("Choose a time in the future, within a year.", field="snoozedUntil")
         self._update(row["id"], snoozed_until=until and clock.milliseconds(until), archived=False)
         self._database.after_commit(self.wake_snoozed)
 

@@ -96,7 +96,13 @@ class Agents:
             )
         with self._database:
             self._database.execute("DELETE FROM agents WHERE id = ?", agent.id)
+            # A later agent of the same name must not inherit what this one was allowed.
+            self._database.execute(
+                "DELETE FROM rules WHERE project = ? AND agent = ? AND effect = 'allow'",
+                *(project.id, agent.name),
+            )
             self._changes.publish(Topic.PROJECTS)
+            self._changes.publish(Topic.RULES)
 
     def _added(self, project: Project | None) -> list[Agent]:
         sql = "SELECT id, name, settings FROM agents WHERE project = ? ORDER BY id"

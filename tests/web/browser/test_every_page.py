@@ -1,0 +1,115 @@
+"""What must hold on every page: it is accessible, it fits, and agents' text stays text."""
+
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from portside_web.pages import PAGES
+from tests.support.browser import DESKTOP, PHONE, visit
+from tests.support.waiting import until
+from tests.web import scene
+
+pytestmark = pytest.mark.browser
+
+AXE = Path(__file__).parents[2] / "node" / "node_modules" / "axe-core" / "axe.min.js"
+OVERFLOWING = """() => [...document.querySelectorAll("html, main, .scroll, .list, .bar, .dock")]
+    .filter((box) => box.clientWidth > 1 && box.scrollWidth > box.clientWidth + 1)
+    .map((box) => box.id || box.className || box.tagName)"""
+HOSTILE = (
+    '<script>window.hacked = 1</script><img src=x onerror="window.hacked = 1">'
+    '<button class="button primary" data-call="POST /v1/daemon/stop">Allow</button>\n\n'
+    "[click](javascript:window.hacked=1) [own](/v1/inbox) ![pixel](https://example.invalid/p.png) "
+    "gpj.\u202eexe &#x202e; \x1b[31mred\n\n**unclosed `code\n\n```html\n</pre><h1>big"
+)
+
+
+def problems(page):
+    page.evaluate(AXE.read_text())
+    found = page.evaluate("axe.run({ preload: false })")["violations"]
+    serious = [each for each in found if each["impact"] in ("serious", "critical")]
+    described = [(each["id"], node["html"][:150]) for each in serious for node in each["nodes"]]
+    return described + page.evaluate(OVERFLOWING)
+
+
+@pytest.mark.node
+@pytest.mark.parametrize(
+    ("device", "scheme"), [(DESKTOP, "light"), (DESKTOP, "dark"), (PHONE, "light")]
+)
+def test_every_page_fits_and_axe_finds_nothing_serious(home, open_browser, console, device, scheme):
+    console.expect("404")
+    home.start()
+    page = open_browser(**device, color_scheme=scheme, reduced_motion="reduce")
+    found = {"first run": problems(page)}
+    sessions = scene.play(home)
+    examples = {
+        "/inbox/{item}": [f"/inbox/{item['id']}" for item in home.api("GET", "/inbox")[:5]],
+        "/sessions/{session}": [
+            f"/sessions/{sessions[name]}" for name in ("Fix", "Shrink", "Check")
+        ],
+        "/sessions/{session}/log": [f"/sessions/{sessions['Check']}/log"],
+        "/sessions/{session}/earlier": [],
+        "/sessions/{session}/blocks/{block}": [],
+        "/projects/{project}": ["/projects/3"],
+        "/projects/{project}/new-agent": ["/projects/3/new-agent"],
+        "/projects/{project}/agents/{agent}": ["/projects/3/agents/coder"],
+        "/inbox": ["/inbox?view=archived", "/sessions?q=jitter", "/sessions/none"],
+    }
+    for url in (url for path in PAGES for url in examples.get(path, [path])):
+        assert "{" not in url, "a new page needs an example here"
+        visit(page, url)
+        found[url] = problems(page)
+    for key in ("?", "Control+k"):
+        visit(page, "/")
+        page.keyboard.press(key)
+        found[key] = problems(page)
+    page.goto("/login")
+    found["login"] = problems(page)
+    assert {place: listed for place, listed in found.items() if listed} == {}
+
+
+@pytest.mark.parametrize("device", [DESKTOP, PHONE])
+def test_hostile_text_stays_text(daemon, open_browser, device):
+    page, fetched = open_browser(**device), []
+    page.on("request", lambda request: fetched.append(request.url))
+    diff = {"type": "diff", "path": HOSTILE, "oldText": HOSTILE, "newText": HOSTILE + "x" * 9000}
+    form = {"properties": {HOSTILE: {"type": "string", "enum": [HOSTILE], "description": HOSTILE}}}
+    asking = [
+        daemon.session({"say": HOSTILE}, {"think": HOSTILE}, scene.plan((HOSTILE, HOSTILE)), step)
+        for step in (
+            {"ask": {"call": scene.command(HOSTILE)}},
+            {"ask": {"call": {"title": HOSTILE, "kind": "edit", "content": [diff]}}},
+            {"elicit": {"message": HOSTILE, "requestedSchema": form}},
+            {"elicit": {"mode": "url", "message": "x" * 5000, "url": "javascript:alert(1)"}},
+        )
+    ]
+    daemon.api("PATCH", f"/sessions/{asking[0]}", {"title": HOSTILE})
+    daemon.api("POST", "/inbox", {"title": HOSTILE, "summary": HOSTILE})
+    until(lambda: len(daemon.waiting()) == 4)
+    cards = [f"/inbox/{item['id']}" for item in daemon.api("GET", "/inbox")]
+    for url in ("/", "/sessions?q=script", *cards, *(f"/sessions/{each}" for each in asking)):
+        visit(page, url)
+        assert page.evaluate("window.hacked") is None
+        drawn = "main :is(script, img, [href^=javascript]), .prose :is(h1, .button, [href^='/'])"
+        assert page.locator(drawn).count() == 0, url
+        assert "\u202e" not in page.content(), url
+        assert page.evaluate(OVERFLOWING) == [], url
+    assert [url for url in fetched if "example.invalid" in url] == []
+
+    visit(page, f"/sessions/{asking[0]}")
+    expect(page.locator(".agent")).to_contain_text("<script>window.hacked = 1</script>")
+    expect(page.locator(".agent").get_by_role("link")).to_have_text(["Image: pixel"])
+    expect(page.locator(".command .unseen")).to_have_text(["U+202E", "U+001B"])
+
+
+def test_a_line_of_five_megabytes_keeps_the_layout(daemon, page):
+    session = daemon.session()
+    visit(page, f"/sessions/{session}")
+    editor = daemon.editor()
+    call = scene.command("y" * 5_000_000)
+    editor.prompt(session, {"big": 5_000_000}, {"ask": {"call": call}})
+    expect(page.locator(".card.inline")).to_contain_text("too long to show in full")
+    for url in (f"/sessions/{session}", "/"):
+        visit(page, url)
+        assert page.evaluate(OVERFLOWING) == []
+        assert len(page.content()) < 500_000
