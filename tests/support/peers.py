@@ -3,6 +3,8 @@
 import json
 import shlex
 import shutil
+import socketserver
+import threading
 from pathlib import Path
 
 from .terminal import Terminal
@@ -21,6 +23,40 @@ _OPENCODE_OFF = ("MODELS_FETCH", "AUTOUPDATE", "DEFAULT_PLUGINS", "LSP_DOWNLOAD"
 
 def node(script, *words):
     return [shutil.which("node"), str(script), *words]
+
+
+def install(home, program, offline=False):
+    """Puts an npm program on the PATH of a daemon. `offline` leaves it no network at all."""
+    script = (MODULES / ".bin" / program).resolve(strict=True)
+    (home.bin / "node").symlink_to(shutil.which("node"))
+    home.environment["npm_config_offline"] = "true"
+    if not offline:
+        (home.bin / program).symlink_to(script)
+        return
+    words = shlex.join([shutil.which("unshare"), "--map-root-user", "--net", str(script)])
+    (home.bin / program).write_text(f'#!/bin/sh\nexec {words} "$@"\n')
+    (home.bin / program).chmod(0o755)
+
+
+class DeadEnd(socketserver.TCPServer):
+    """A proxy for all but loopback, which notes what is asked of it and passes nothing on."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), None)
+        self.asked = []
+        url = f"http://127.0.0.1:{self.server_address[1]}"
+        names = {"http_proxy": url, "https_proxy": url, "no_proxy": "127.0.0.1,localhost"}
+        self.environment = names | {name.upper(): value for name, value in names.items()}
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def finish_request(self, request, client_address):
+        request.settimeout(PATIENCE)
+        self.asked.append(request.recv(65536).partition(b"\r\n")[0].decode(errors="replace"))
+        request.sendall(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
 
 
 def install_opencode(home, model):
