@@ -5,7 +5,7 @@ import sqlite3
 import sys
 from contextlib import closing
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
@@ -14,10 +14,15 @@ from .projects import Harnesses
 from .settings import Home, Settings
 from .store import database
 
+if TYPE_CHECKING:
+    from .services import Services
+
+Status = Literal["ok", "warning", "failed"]
+
 
 class Check(msgspec.Struct, omit_defaults=True):
     name: str
-    status: Literal["ok", "warning", "failed"]
+    status: Status
     detail: str
     fix: str = ""
 
@@ -29,9 +34,24 @@ def run(home: Home) -> list[Check]:
         _sqlite(),
         _database(home),
         _disk(home),
-        *_harnesses(Harnesses()),
+        *_harnesses(Harnesses(home.harnesses)),
         Check("sandbox", "warning", no_sandbox, "Keep the permission mode at 'ask'."),
     ]
+
+
+async def run_in_daemon(services: "Services") -> list[Check]:
+    vault, providers = services.secrets.vault, services.providers
+    problem = await vault.problem()
+    key = f"in {vault.place}" if vault.place else "none yet"
+    checks = [
+        *run(services.home),
+        Check("master key", "failed" if problem else "ok", problem or key),
+    ]
+    for provider in providers.all():
+        problems = providers.problems(provider)
+        status: Status = "failed" if provider.broken else "warning" if problems else "ok"
+        checks.append(Check(f"provider {provider.name}", status, " ".join(problems) or "ready"))
+    return checks
 
 
 def _settings(home: Home) -> Check:
@@ -80,7 +100,7 @@ def _harnesses(harnesses: Harnesses) -> list[Check]:
         if harness.found
         else Check(name, "warning", "not on the PATH", f"To use it: {harness.install}")
         for name, harness in harnesses.all.items()
-    ]
+    ] + [Check(name, "failed", problem) for name, problem in harnesses.broken.items()]
 
 
 if __name__ == "__main__":

@@ -149,4 +149,5 @@ def _start_log(home: Home, *, to_stderr: bool) -> None:
         datefmt="%Y-%m-%dT%H:%M:%SZ",
         handlers=handlers,
     )
-    logging.getLogger("uvicorn").setLevel(logging.WARNING)
+    for chatty in ("uvicorn", "httpx"):
+        logging.getLogger(chatty).setLevel(logging.WARNING)

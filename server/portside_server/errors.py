@@ -1,7 +1,7 @@
 """Refusals. Each names its cause and the next step, in words fit to show to a person."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 
 class Problem(Exception):
@@ -33,6 +33,15 @@ class NotFound(Problem):
 
 class Conflict(Problem):
     status = 409
+
+
+class Waiting(Conflict):
+    """Cannot be done until a person gives something. `ask` raises the card for it, named `ref`."""
+
+    def __init__(self, detail: str, ref: str, ask: Callable[[], None]) -> None:
+        super().__init__(detail)
+        self.ref = ref
+        self.ask = ask
 
 
 class TooLarge(Problem):

@@ -1,13 +1,20 @@
 """The one place where the daemon's parts are made and given what they need."""
 
+import shutil
+
 from .access import Access
 from .inbox import Inbox
 from .permissions import Rules
 from .projects import Agents, Harnesses, Project, Projects
+from .providers import Accounts, ModelAccess, Providers
+from .secrets import Secrets
+from .secrets.vault import Vault
 from .sessions import Sessions
 from .sessions.launcher import Launcher
 from .settings import Home, Settings
 from .store import Changes, Database
+from .tools import Tools
+from .tools import inbox as inbox_tools
 
 
 class Services:
@@ -19,10 +26,19 @@ class Services:
         self.changes = Changes(self.database)
         self.access = Access(self.database, self.changes, home.token)
         self.inbox = Inbox(self.database, self.changes)
-        self.harnesses = Harnesses()
+        vault = Vault(self.database, home.master_key, self.settings.master_key)
+        self.secrets = Secrets(self.database, self.changes, self.inbox, vault)
+        self.harnesses = Harnesses(home.harnesses)
         self.projects = Projects(self.database, self.changes)
         self.agents = Agents(self.database, self.changes, self.harnesses)
         self.rules = Rules(self.database, self.changes)
+        self.providers = Providers(home.providers, self.changes, self.secrets)
+        self.accounts = Accounts(self.database, self.changes, self.secrets, self.harnesses)
+        self.models = ModelAccess(
+            self.projects, self.agents, self.harnesses, self.providers, self.accounts, self.secrets
+        )
+        self.launcher = Launcher(self.harnesses, self.models, self.secrets, home.agents)
+        self.tools = Tools(inbox_tools.tools(self.database, self.inbox))
         self.sessions = Sessions(
             self.database,
             self.changes,
@@ -32,8 +48,10 @@ class Services:
             self.rules,
             self.projects,
             self.agents,
-            Launcher(self.harnesses),
+            self.launcher,
+            self.tools,
         )
+        self.secrets.on_settled = self.sessions.settled
 
     def start(self) -> None:
         """Called on the event loop, before the first request."""
@@ -48,3 +66,4 @@ class Services:
     async def remove_project(self, project: Project, by: str, *, with_sessions: bool) -> None:
         await self.sessions.clear_project(project, by, drafts_only=not with_sessions)
         self.projects.remove(project)
+        shutil.rmtree(self.launcher.homes(project.folder), ignore_errors=True)

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -29,6 +30,22 @@ class Home:
         return self.config / "config.toml"
 
     @property
+    def providers(self) -> Path:
+        return self.config / "providers"
+
+    @property
+    def harnesses(self) -> Path:
+        return self.config / "harnesses"
+
+    @property
+    def master_key(self) -> Path:
+        return self.config / "master.key"
+
+    @property
+    def agents(self) -> Path:
+        return self.state / "agents"
+
+    @property
     def database(self) -> Path:
         return self.state / "portside.db"
 
@@ -49,6 +66,7 @@ class SettingsFile(msgspec.Struct):
     idle_timeout: str | float = "30m"
     start_timeout: str | float = "2m"
     cancel_timeout: str | float = "15s"
+    master_key: Literal["auto", "keyring", "file"] = "auto"
 
 
 @dataclass(frozen=True)
@@ -58,12 +76,16 @@ class Settings:
     idle_timeout: float
     start_timeout: float
     cancel_timeout: float
+    master_key: Literal["auto", "keyring", "file"]
 
     @classmethod
     def read(cls, path: Path) -> "Settings":
         written = tomlfile.read(path, SettingsFile) if path.exists() else SettingsFile()
         values = msgspec.structs.asdict(written)
-        return cls(**{key: _seconds(value, f"{path}: {key}") for key, value in values.items()})
+        for key in values:
+            if key.endswith("_timeout"):
+                values[key] = _seconds(values[key], f"{path}: {key}")
+        return cls(**values)
 
 
 def _seconds(duration: str | float, place: str) -> float:

@@ -1,6 +1,7 @@
 """Reads the TOML files that people edit, however their editor saved them."""
 
 import codecs
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -13,6 +14,14 @@ from .errors import Invalid, suggest
 MAX_SIZE = 256 * 1024
 
 Shape = TypeVar("Shape", bound=msgspec.Struct)
+
+
+def in_folder(folder: Path) -> list[Path]:
+    """Its TOML files, less the hidden ones that editors leave."""
+    names = sorted(os.listdir(folder)) if folder.is_dir() else []
+    return [
+        folder / n for n in names if n.lower().endswith(".toml") and not n.startswith((".", "#"))
+    ]
 
 
 def read_text(path: Path) -> str:

@@ -1,12 +1,12 @@
 // Buttons, forms and selects that say in their attributes what they do:
-//   data-call="METHOD /v1/…"  with data-body, and a form's fields (under "content", with data-nest)
+//   data-call="METHOD /v1/…"  with data-body, and a form's fields; a {name} in it takes that field
 //   data-confirm              asks first
 //   data-done, data-undo      a toast afterwards, and the [call, body] that takes it back
-//   data-go                   then goes there; {id} is the reply's
+//   data-go                   then goes there; a {name} is the reply's
 //   data-clears               the inbox item that it disposes of
 
 import { api } from "./api.js";
-import { all, emit, make, on, one, when } from "./dom.js";
+import { all, emit, make, on, one, shown, when } from "./dom.js";
 import { go, here } from "./router.js";
 import { letGo } from "./steady.js";
 import { complain, toast } from "./toast.js";
@@ -16,28 +16,47 @@ const words = (text) =>
     word.replace(/'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.)/g, (_, single, double, escaped) =>
       single ?? escaped ?? double.replace(/\\(["\\])/g, "$1")));
 
-// An agent names its question's fields. The prefix keeps them from hiding a form's own properties.
-const NESTED = /^content\./;
 const fieldsOf = (form) => all("[name]:not(button)", form);
 
+// What a field's data-as makes of its text.
+const READERS = {
+  optional: (text) => text || null,
+  words,
+  commas: (text) => text.split(/[,\n]/).map((word) => word.trim()).filter(Boolean),
+  json: (text) => (text.trim() ? JSON.parse(text) : undefined),
+  secrets: (text) => Object.fromEntries(words(text).map((pair) => {
+    const [variable, ...path] = pair.split("=");
+    return [variable, { secret: path.join("=") }];
+  })),
+};
+
+// A name such as "endpoints.gemini" fills an inner object. Hidden fields are left out.
 function valuesOf(form, submitter) {
-  const values = new Map(submitter?.name ? [[submitter.name, submitter.value]] : []);
-  for (const { name, type, value, checked, dataset } of fieldsOf(form)) {
-    if (dataset.as === "list") values.set(name, [...(values.get(name) ?? []), ...(checked ? [value] : [])]);
-    else if (type === "checkbox") values.set(name, checked);
-    else if (dataset.as === "words") values.set(name, words(value));
-    else if (type !== "radio" || checked) values.set(name, dataset.as && !value ? null : value);
+  const values = submitter?.name ? { [submitter.name]: submitter.value } : {};
+  for (const field of fieldsOf(form).filter((each) => shown(each.closest("details") ?? each))) {
+    const { name, type, value, checked, dataset } = field;
+    const [, outer, key] = /^(?:(\w+)\.)?(.*)$/s.exec(name);
+    const into = outer ? (values[outer] ??= Object.create(null)) : values;
+    try {
+      if (dataset.as === "list") into[key] = [...(into[key] ?? []), ...(checked ? [value] : [])];
+      else if (type === "checkbox") into[key] = checked;
+      else if (type !== "radio" || checked) into[key] = dataset.as ? READERS[dataset.as](value) : value;
+    } catch (error) {
+      throw Object.assign(error, { field: name });
+    }
   }
-  const content = [...values].map(([name, value]) => [name.replace(NESTED, ""), value]);
-  return "nest" in form.dataset ? { content: Object.fromEntries(content) } : Object.fromEntries(values);
+  for (const name in values) if (name.startsWith("_")) delete values[name];
+  return values;
 }
 
 function showError(form, error) {
-  const field = fieldsOf(form).find(({ name }) => name.replace(NESTED, "") === error.field);
+  const named = ({ name }) => [name, name.replace(/^content\./, ""), name.split(".")[0]].includes(error.field);
+  const field = fieldsOf(form).find(named);
   const message = make("p", { className: "error", role: "alert" }, error.message);
   message.toggleAttribute("data-ui-own");
   if (!form.isConnected) return complain(error);
   if (!field) return one(".buttons, .agents", form).before(message);
+  field.closest("details")?.toggleAttribute("open", true);
   field.closest(".field").append(message);
   field.setAttribute("aria-invalid", "true");
   field.focus();
@@ -57,17 +76,22 @@ let leaving = false;
 async function perform(source, button, fields, onError) {
   if (button.hasAttribute("data-ui-busy")) return false;
   const { call, body: given, go: next, done, undo, clears } = source.dataset;
-  const body = given || fields ? { ...JSON.parse(given ?? "{}"), ...fields } : undefined;
   const cleared = { ids: [clears] };
   if (clears) emit("clearing", cleared);
   button.toggleAttribute("data-ui-busy", true);
   leaving = Boolean(next);
   try {
-    const reply = await api(call, body);
+    const body = given || fields ? { ...JSON.parse(given ?? "{}"), ...fields?.() } : undefined;
+    const reply = await api(call.replace(/{(\w+)}/, (_, name) => {
+      const value = body[name].trim();
+      if (!value) throw Object.assign(new Error("This is needed."), { field: name });
+      delete body[name];
+      return encodeURIComponent(value);
+    }), body);
     letGo();
     if (done) toast(done, { undo: undo && (() => api(...JSON.parse(undo))) });
     if (clears) cleared.moveOn?.(reply);
-    if (next) await go(next.replace("{id}", reply.id));
+    if (next) await go(next.replace(/{(\w+)}/, (_, name) => encodeURIComponent(reply[name])));
     return true;
   } catch (error) {
     letGo();
@@ -86,7 +110,7 @@ on("click", "button[data-call]", async (button, event) => {
 });
 
 on("change", "select[data-call]", (select) => {
-  perform(select, select, { [select.name]: select.value }, (error) => {
+  perform(select, select, () => ({ [select.name]: select.value }), (error) => {
     select.value = select.dataset.value;
     complain(error);
   });
@@ -97,10 +121,11 @@ on("submit", "form[data-call]", async (form, event) => {
   all(".error", form).forEach((old) => old.remove());
   all("[aria-invalid]", form).forEach((field) => field.removeAttribute("aria-invalid"));
   const button = event.submitter ?? one("button:not([type=button])", form);
-  const fields = valuesOf(form, event.submitter);
+  const fields = () => valuesOf(form, event.submitter);
   if (await perform(form, button, fields, (error) => showError(form, error))) {
     button.closest("[data-ui-shown]")?.removeAttribute("data-ui-shown");
     button.closest("dialog")?.close();
+    all("[data-secret]", form).forEach((field) => (field.value = ""));
   }
 });
 

@@ -6,9 +6,11 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from .. import wire
 from ..access import Role
 from ..errors import Forbidden, Invalid, NotFound
 from ..inbox import Answer, Filter, Item, Kind, Sender, Status, View, forms
+from ..secrets import Origin
 from .routing import Call, Input, Limit, Router, Words
 
 router = Router()
@@ -108,6 +110,12 @@ def mark_item_read(call: Call, item: str) -> Item:
 
 
 @router("POST", "/inbox/{item}/answer")
-def answer_item(call: Call, item: str, body: Answer) -> Item:
+async def answer_item(call: Call, item: str, body: Answer) -> Item:
     """The first answer wins; a later one gets 409, which says who was first."""
-    return call.services.inbox.answer(item, body, call.by)
+    inbox, asked = call.services.inbox, call.services.inbox.get(item)
+    if asked.kind is Kind.SECRET and asked.closed_at is None and body.text is not None:
+        # The value goes to the store, which closes the card. It is never an item's answer.
+        origin = Origin("stored", [body.text])
+        await call.services.secrets.set(wire.string(asked.detail, "path"), origin, call.by)
+        return inbox.get(item)
+    return inbox.answer(item, body, call.by)

@@ -24,7 +24,7 @@ def document(operations: list[Operation]) -> Json:
     paths: Json = {}
     for operation in operations:
         entry = _entry(operation, schema_of, components)
-        paths.setdefault(operation.path, {})[operation.method.lower()] = entry
+        paths.setdefault(operation.path.replace(":path", ""), {})[operation.method.lower()] = entry
     paths["/v1/health"]["get"]["security"] = []
     return {
         "openapi": "3.1.0",
@@ -44,7 +44,7 @@ def _entry(operation: Operation, schema_of: dict[Any, Json], components: Json) -
 
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-        for name in re.findall(r"{(\w+)}", operation.path)
+        for name in re.findall(r"{(\w+)", operation.path)
     ]
     if query := operation.annotation("query"):
         fields = components[schema_of[query]["$ref"].rpartition("/")[2]]["properties"]

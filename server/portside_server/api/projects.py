@@ -1,10 +1,13 @@
-"""/v1/projects, their agents, and /v1/harnesses."""
+"""/v1/projects and their agents."""
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from ..errors import Problem
 from ..projects import Agent, AgentSettings, Permissions, Project, Sandbox
+from ..projects.agents import Hook, Subagent
 from ..projects.projects import check_folder
+from ..secrets import SecretRef
 from ..services import Services
 from ..wire import Json
 from .routing import Call, Input, Router, given
@@ -12,8 +15,13 @@ from .routing import Call, Input, Router, given
 router = Router()
 
 
-class Model(msgspec.Struct):
+class Model(msgspec.Struct, omit_defaults=True):
+    """What the agent would use now, also where its settings leave that to Portside."""
+
     harness: str
+    provider: str | None = None
+    account: str | None = None
+    model: str | None = None
 
 
 class AgentView(msgspec.Struct, rename="camel"):
@@ -28,6 +36,8 @@ class AgentView(msgspec.Struct, rename="camel"):
     allow: list[str]
     connections: list[Json]
     configured: bool
+    settings: AgentSettings
+    problems: list[str]
 
 
 class ProjectView(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -38,15 +48,6 @@ class ProjectView(msgspec.Struct, rename="camel", omit_defaults=True):
     agents: list[AgentView]
     context: str | None = None
     description: str | None = None
-
-
-class HarnessView(msgspec.Struct, rename="camel"):
-    name: str
-    title: str
-    description: str
-    command: list[str]
-    found: bool
-    install: str
 
 
 class ProjectQuery(Input):
@@ -81,14 +82,30 @@ class AgentChanges(Input):
     command: list[str] | UnsetType = UNSET
     permissions: Permissions | UnsetType = UNSET
     sandbox: Sandbox | UnsetType = UNSET
+    provider: str | UnsetType | None = UNSET
+    account: str | UnsetType | None = UNSET
+    model: str | UnsetType | None = UNSET
+    secrets: dict[str, SecretRef] | UnsetType = UNSET
+    hooks: list[Hook] | UnsetType = UNSET
+    subagents: dict[str, Subagent] | UnsetType = UNSET
+    skills: list[str] | UnsetType | None = UNSET
 
 
-def agent_view(agent: Agent) -> AgentView:
-    settings = agent.settings
+def agent_view(services: Services, project: Project, agent: Agent) -> AgentView:
+    settings, problems = agent.settings, []
+    model = Model(settings.harness or "custom", settings.provider, settings.account, settings.model)
+    try:
+        access = services.models.choose(project, settings)
+    except Problem as problem:
+        problems.append(problem.detail)
+    else:
+        model.provider = access.provider.name if access.provider else None
+        model.account = access.account.name if access.account else None
+        model.model = access.model(settings)
     return AgentView(
         id=agent.id or agent.name,
         name=agent.name,
-        models=[Model(settings.harness or "custom")],
+        models=[model],
         command=settings.command,
         permissions=settings.permissions,
         sandbox=settings.sandbox,
@@ -97,6 +114,8 @@ def agent_view(agent: Agent) -> AgentView:
         allow=[],
         connections=[],
         configured=agent.id is not None,
+        settings=settings,
+        problems=problems,
     )
 
 
@@ -106,7 +125,7 @@ def project_view(services: Services, project: Project) -> ProjectView:
         name=project.name,
         folder=project.folder,
         default_agent=services.agents.default(project).name,
-        agents=[agent_view(agent) for agent in services.agents.all(project)],
+        agents=[agent_view(services, project, agent) for agent in services.agents.all(project)],
         context=project.context,
         description=project.description,
     )
@@ -155,7 +174,7 @@ def add_agent(call: Call, project: str, body: NewAgent) -> AgentView:
     """A harness with settings, or any ACP command."""
     settings = AgentSettings(**{k: v for k, v in given(body).items() if k != "name"})
     found = call.services.projects.get(project)
-    return agent_view(call.services.agents.add(found, body.name, settings))
+    return agent_view(call.services, found, call.services.agents.add(found, body.name, settings))
 
 
 @router("PATCH", "/projects/{project}/agents/{agent}")
@@ -167,19 +186,10 @@ def change_agent(call: Call, project: str, agent: str, body: AgentChanges) -> Ag
     settings = msgspec.structs.replace(before.settings, **given(body))
     after = services.agents.save(found, before.name, settings)
     services.sessions.decide_waiting()
-    return agent_view(after)
+    return agent_view(services, found, after)
 
 
 @router("DELETE", "/projects/{project}/agents/{agent}")
 def remove_agent(call: Call, project: str, agent: str) -> None:
     """Its sessions can still be read."""
     call.services.agents.remove(call.services.projects.get(project), agent)
-
-
-@router("GET", "/harnesses")
-def list_harnesses(call: Call) -> list[HarnessView]:
-    """The kinds of agent that Portside knows, and whether each is on the daemon's PATH."""
-    return [
-        HarnessView(name, each.title, each.description, each.command, each.found, each.install)
-        for name, each in call.services.harnesses.all.items()
-    ]

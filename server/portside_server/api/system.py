@@ -78,9 +78,9 @@ def describe_daemon(call: Call) -> Daemon:
 
 
 @router("GET", "/doctor")
-def check_machine(call: Call) -> list[checkup.Check]:
+async def check_machine(call: Call) -> list[checkup.Check]:
     """What works on the daemon's machine, and how to mend the rest."""
-    return checkup.run(call.services.home)
+    return await checkup.run_in_daemon(call.services)
 
 
 @router("POST", "/daemon/stop")

@@ -11,7 +11,7 @@ VERSION = 1
 READ_SIZE = 120 * 1024
 
 # From the daemon.
-LAUNCH = b"L"  # payload: marshalled (argv, environment, folder); the first frame, once
+LAUNCH = b"L"  # payload: marshalled (argv, environment, folder, values to hide); first, once
 READ = b"R"  # send the output from offset `number`
 INPUT = b"I"  # write the payload to the agent, unless input `number` was taken before
 COMMITTED = b"C"  # the output before offset `number` is stored

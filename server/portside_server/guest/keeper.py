@@ -13,7 +13,7 @@ import socket
 import sys
 import time
 
-from . import frames, logfile, processes, spool
+from . import frames, logfile, masking, processes, spool
 
 EXIT_FILE = "exit"  # a line with the status (empty if it was told to stop), then its last stderr
 STOP_GRACE = 2.0
@@ -64,8 +64,11 @@ class Keeper:
             self.from_daemon += data
         if first[0][0] != frames.LAUNCH:
             sys.exit(1)  # the daemon that knew what to start was killed first
-        self.agent = Agent(*marshal.loads(first[0][2]))
+        *program, hidden = marshal.loads(first[0][2])
+        self.agent = Agent(*program)
         self.pipes = [self.agent.stdout, self.agent.stderr]
+        # Before anything is written down, so no spool, log or transcript holds a secret's value.
+        self.maskers = {pipe: masking.Masker(hidden) for pipe in self.pipes}
         self.greet(self.daemon)
         self.obey(first[1:])
 
@@ -173,11 +176,12 @@ class Keeper:
             return False
         if not data:
             self.pipes.remove(pipe)
-        elif pipe == self.agent.stdout:
-            self.store(data)
-        else:
-            self.stderr_tail = (self.stderr_tail + data)[-_STDERR_TAIL:]
-            logfile.append(self.log, data)
+        masked = self.maskers[pipe].feed(data)
+        if masked and pipe == self.agent.stdout:
+            self.store(masked)
+        elif masked:
+            self.stderr_tail = (self.stderr_tail + masked)[-_STDERR_TAIL:]
+            logfile.append(self.log, masked)
         return bool(data)
 
     def store(self, data: bytes) -> None:

@@ -109,6 +109,21 @@ class Inbox:
                 listener(item, row["ref"])
         return item
 
+    def fulfil(self, item_id: str, outcome: str, by: str) -> None:
+        """Closes a request whose answer was given another way, and must not be stored here."""
+        with self._database:
+            self._close(self._open_row(item_id), State.ANSWERED, outcome, by)
+            self._update(int(item_id), answer=msgspec.json.encode(Answer("answer")))
+
+    async def closed(self, item_id: str) -> Item:
+        """Waits until a request is answered or withdrawn."""
+        changed = asyncio.Event()
+        with self._changes.listening(lambda topic: changed.set() if topic is Topic.INBOX else None):
+            while (item := self.get(item_id)).state is State.OPEN:
+                changed.clear()
+                await changed.wait()
+        return item
+
     def withdraw(self, item_id: str, reason: str, by: str) -> None:
         with self._database:
             self._close(self._open_row(item_id), State.WITHDRAWN, reason, by)
@@ -242,6 +257,8 @@ def _settle(item: Item, answer: Answer) -> Answer:
         raise Invalid(f"Item {item.id} is a question, and a rule cannot answer those.")
     if answer.action == "deny":
         return answer
+    if item.kind is Kind.SECRET:
+        raise Invalid(f"Enter it with: portside secret set {wire.string(item.detail, 'path')}")
     form = wire.dig(item.detail, "form")
     if answer.action == "allow" and forms.fields(form):
         raise Invalid(
@@ -252,7 +269,7 @@ def _settle(item: Item, answer: Answer) -> Answer:
 
 
 def _outcome(row: sqlite3.Row, answer: Answer) -> str:
-    if row["kind"] == Kind.QUESTION:
+    if row["kind"] != Kind.PERMISSION:
         return "Declined" if answer.action == "deny" else "Answered"
     verdict = "Allowed" if answer.action == "allow" else "Denied"
     return f"Always {verdict.lower()}" if answer.always else verdict

@@ -18,6 +18,7 @@ Status = Literal["ok", "attention", "failed"]
 class Kind(StrEnum):
     PERMISSION = "permission"
     QUESTION = "question"
+    SECRET = "secret"
     NOTICE = "notice"
 
 

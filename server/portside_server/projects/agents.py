@@ -1,11 +1,14 @@
 """An agent is a harness, or any ACP command, with settings. Each belongs to one project."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
 
 from ..errors import Conflict, Invalid, NotFound, suggest
+from ..secrets import SecretRef, check_path
 from ..store import Changes, Database, Topic
 from .harness import Harnesses
 from .names import check_name
@@ -15,11 +18,32 @@ Permissions = Literal["ask", "accept-edits", "bypass"]
 Sandbox = Literal["auto", "bwrap", "podman", "none"]
 
 
+class Hook(msgspec.Struct, forbid_unknown_fields=True):
+    event: str
+    command: str
+    matcher: str = ""
+
+
+class Subagent(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    description: str
+    prompt: str
+    tools: list[str] | None = None
+    model: str | None = None
+
+
 class AgentSettings(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
     harness: str | None = None
     command: list[str] = []
     permissions: Permissions = "ask"
     sandbox: Sandbox = "auto"
+    provider: str | None = None
+    account: str | None = None
+    model: str | None = None
+    secrets: dict[str, SecretRef] = {}  # by the variable that holds each
+    # For Claude Code.
+    hooks: list[Hook] = []
+    subagents: dict[str, Subagent] = {}
+    skills: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +59,8 @@ class Agents:
         self._database = database
         self._changes = changes
         self._harnesses = harnesses
+        # Each may refuse settings that are about to be saved.
+        self.checks: list[Callable[[Project, AgentSettings], object]] = []
 
     def all(self, project: Project | None) -> list[Agent]:
         added = self._added(project)
@@ -51,7 +77,7 @@ class Agents:
         for agent in self._added(project):
             if agent.name.lower() == name:
                 return agent
-        return Agent(name, AgentSettings(harness=name)) if name in self._harnesses.all else None
+        return Agent(name, AgentSettings(harness=name)) if self._harnesses.knows(name) else None
 
     def get(self, project: Project | None, name: str | None) -> Agent:
         agent = self.find(project, name) if name else self.default(project)
@@ -76,13 +102,16 @@ class Agents:
         return self.save(project, name, settings)
 
     def save(self, project: Project, name: str, settings: AgentSettings) -> Agent:
+        settings = self._check(name, settings)
+        for check in self.checks:
+            check(project, settings)
         with self._database:
             self._database.execute(
                 "INSERT INTO agents (project, name, settings) VALUES (?, ?, ?) "
                 "ON CONFLICT (project, name) DO UPDATE SET settings = excluded.settings",
                 project.id,
                 name,
-                msgspec.json.encode(self._check(name, settings)),
+                msgspec.json.encode(settings),
             )
             self._changes.publish(Topic.PROJECTS)
         return self.get(project, name)
@@ -128,7 +157,18 @@ class Agents:
                     "the command of any ACP agent.",
                     field="command",
                 )
-            return msgspec.structs.replace(settings, harness=name.lower())
-        if settings.harness:
-            self._harnesses.get(settings.harness)
-        return settings
+            settings = msgspec.structs.replace(settings, harness=name.lower())
+        guest = self._harnesses.get(settings.harness).guest if settings.harness else ""
+        for field in ("hooks", "subagents", "skills"):
+            if getattr(settings, field) and guest != "claude":
+                raise Invalid(f"Only Claude Code takes {field} from Portside.", field=field)
+        if not all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in settings.secrets):
+            raise Invalid(
+                "A secret is given as VARIABLE=PATH, such as GITHUB_TOKEN=github/token.",
+                field="secrets",
+            )
+        secrets = {
+            variable: SecretRef(check_path(reference.secret, "secrets"))
+            for variable, reference in settings.secrets.items()
+        }
+        return msgspec.structs.replace(settings, secrets=secrets)

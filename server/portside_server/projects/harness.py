@@ -1,45 +1,127 @@
-"""Kinds of agent program, each described by a TOML file."""
+"""Kinds of agent program, each described by a TOML file: Portside's own, then the owner's."""
 
+import os
+import re
 import shutil
-from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Literal
 
 import msgspec
 
-from .. import guest, tomlfile
+from .. import programs, tomlfile
 from ..errors import Invalid, suggest
 
 BUILT_IN = Path(__file__).with_name("harnesses")
 
+Protocol = Literal["anthropic", "openai-chat", "responses", "gemini"]
+
+
+class Handover(msgspec.Struct, forbid_unknown_fields=True):
+    """How model access is handed to the program. Each value is a Jinja template."""
+
+    args: list[str] = []
+    env: dict[str, str] = {}
+    files: dict[str, str] = {}
+
 
 class Harness(msgspec.Struct):
-    title: str
+    title: str = ""
     description: str = ""
     command: list[str] = []
-    guest: str = ""
+    guest: Literal["", "shell", "claude"] = ""  # one of Portside's programs, which runs `command`
     install: str = ""
-
-    @property
-    def argv(self) -> list[str]:
-        return guest.command(self.guest) if self.guest else self.command
+    version: list[str] = []
+    protocols: list[Protocol] = []
+    hosts: list[str] = []
+    credentials: list[str] = []
+    logins: list[str] = []
+    sign_in: str = ""
+    setup_token: list[str] = []
+    handover: Handover = msgspec.field(default_factory=Handover)
 
     @property
     def found(self) -> bool:
-        return not self.command or shutil.which(self.command[0]) is not None
+        return not self.command or shutil.which(os.path.expanduser(self.command[0])) is not None
+
+    @property
+    def signed_in(self) -> bool:
+        """Judged by what exists. No login is ever read."""
+        keys = (name for name in self.credentials if re.search("KEY|TOKEN|_USE_", name))
+        files = (Path.home() / name.removeprefix("~/") for name in self.logins)
+        return any(map(os.environ.get, keys)) or any(map(os.path.exists, files))
+
+
+def _read(path: Path) -> Harness:
+    harness = tomlfile.read(path, Harness)
+    if not (harness.guest or (harness.command and harness.command[0].strip())):
+        raise Invalid(f'{path}: say what to run, such as: command = ["my-agent", "--acp"]')
+    for name in map(PurePosixPath, harness.handover.files):
+        if name.is_absolute() or ".." in name.parts or not name.name:
+            raise Invalid(f"{path}: the file '{name}' must be a relative path, with no '..'.")
+    return msgspec.structs.replace(harness, title=harness.title or path.stem)
 
 
 class Harnesses:
-    @cached_property
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._built_in = tomlfile.in_folder(BUILT_IN)
+        self._read: dict[Path, tuple[object, Harness | str]] = {}
+        self._versions: dict[tuple[object, ...], str] = {}
+
+    def _each(self) -> dict[str, Harness | str]:
+        """A file that is broken has its problem in its place."""
+        for path in (paths := [*self._built_in, *tomlfile.in_folder(self.folder)]):
+            stamp = _stamp(path)
+            if path not in self._read or self._read[path][0] != stamp:
+                try:
+                    self._read[path] = (stamp, _read(path))
+                except Invalid as problem:
+                    self._read[path] = (stamp, problem.detail)
+        return {path.stem.lower(): self._read[path][1] for path in paths}
+
+    @property
     def all(self) -> dict[str, Harness]:
-        return {path.stem: tomlfile.read(path, Harness) for path in sorted(BUILT_IN.glob("*.toml"))}
+        return {name: each for name, each in self._each().items() if isinstance(each, Harness)}
+
+    @property
+    def broken(self) -> dict[str, str]:
+        return {name: each for name, each in self._each().items() if isinstance(each, str)}
+
+    def knows(self, name: str) -> bool:
+        return name in self._each()
 
     def get(self, name: str) -> Harness:
-        if name not in self.all:
-            hint = suggest(name, self.all) or f" The harnesses are: {', '.join(self.all)}."
+        known = self._each()
+        if (harness := known.get(name)) is None:
+            hint = suggest(name, known) or f" The harnesses are: {', '.join(known)}."
             raise Invalid(f"There is no harness named '{name}'.{hint}", field="harness")
-        return self.all[name]
+        if isinstance(harness, str):
+            raise Invalid(f"The harness {name} cannot be used. {harness}", field="harness")
+        return harness
 
     def found(self) -> list[str]:
         """Those that can run here, the shell last: it is the default only where it is alone."""
         names = [name for name, harness in self.all.items() if harness.found]
         return sorted(names, key=lambda name: name == "shell")
+
+    async def version(self, harness: Harness) -> str | None:
+        """Asked once for each installed file."""
+        program = harness.version and shutil.which(os.path.expanduser(harness.version[0]))
+        if not program:
+            return None
+        key = (*harness.version, program, _stamp(Path(program)))
+        if key not in self._versions:
+            output = await programs.run(harness.version, 20)
+            number = re.search(rb"\d+(\.\d+)+[\w.+-]*", output.stdout)
+            if output.failure or not number:
+                return None
+            self._versions[key] = number[0].decode()
+        return self._versions[key]
+
+
+def _stamp(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size

@@ -9,6 +9,7 @@ from ..wire import Json
 from .profile import Profile
 from .state import (
     Call,
+    DropErrand,
     Effect,
     EventKind,
     Halt,
@@ -88,6 +89,24 @@ class Exchange:
     def withdraw_all(self, by: str) -> None:
         for number in list(self.state.questions):
             self.withdraw(number, by)
+        ended = self.state.phase in (Phase.STOPPING, Phase.STOPPED)
+        for number, errand in list(self.state.errands.items()):
+            if ended or errand.item:
+                self.end_errand(number, wire.failure(wire.REQUEST_CANCELLED, "Cancelled."), by)
+
+    def errand_asks(self, number: int, item: str) -> None:
+        """Its request shows in the transcript like a question, but no client is asked."""
+        self.state.errands[number].item = item
+        self.record(EventKind.QUESTION, str(number), {"item": item})
+
+    def end_errand(self, number: int, outcome: Json, dropped_by: str = "") -> None:
+        errand = self.state.errands.pop(number)
+        if self.state.phase not in (Phase.STOPPING, Phase.STOPPED):
+            self.write(wire.response(errand.request, outcome))
+        if errand.item:
+            self.record(EventKind.ANSWER, str(number), {})
+        if dropped_by:
+            self.effects.append(DropErrand(number, errand.item, dropped_by))
 
     def no_answer(self, method: str) -> Json:
         return _NO_ANSWER[method]

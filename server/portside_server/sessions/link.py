@@ -2,28 +2,39 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import marshal
 import signal
 import socket
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import guest
 from ..guest import frames, keeper, processes, spool
 
 _SOCKET = "keeper.sock"
+_SHORTEST_MASKED = 12
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Program:
     argv: list[str]
     environment: dict[str, str]
     folder: str
+    hidden: list[str] = field(default_factory=list)
+
+    def spellings(self) -> list[bytes]:
+        """The hidden values as they would appear in output: bare, and inside JSON."""
+        # Masking a short value would garble ordinary words, and the protocol with them.
+        found = {value.strip() for value in self.hidden if len(value.strip()) >= _SHORTEST_MASKED}
+        for _ in range(2):
+            found |= {json.dumps(v, ensure_ascii=a)[1:-1] for v in found for a in (True, False)}
+        return [value.encode() for value in found]
 
 
 @dataclass(frozen=True)
@@ -62,7 +73,9 @@ def spawn(folder: Path, log: Path, program: Program) -> tuple[socket.socket, byt
                 start_new_session=True,
             )
         asyncio.get_running_loop().run_in_executor(None, starter.wait)
-        launch = marshal.dumps((program.argv, program.environment, program.folder))
+        launch = marshal.dumps(
+            (program.argv, program.environment, program.folder, program.spellings())
+        )
         return _connect(folder), frames.pack(frames.LAUNCH, 0, launch)
 
 

@@ -13,9 +13,23 @@ from ..wire import Json
 from . import profile
 from .exchange import CANCELLED, ELICITATION, PERMISSION
 from .opening import OPENERS, Opening
-from .state import Ask, Call, EventKind, Failed, Origin, Phase, Prompt, Question, TurnEnded
+from .state import (
+    Ask,
+    Call,
+    Errand,
+    EventKind,
+    Failed,
+    NeedsSignIn,
+    Origin,
+    Phase,
+    Prompt,
+    Question,
+    RunErrand,
+    TurnEnded,
+)
 
 MAX_QUEUE = 100
+_MAX_ERRANDS = 200
 _REMEMBERED_CLIENTS = 32
 # An agent that loads a session tells its history again. The log has it; only these are news.
 _SETTINGS = ("current_mode_update", "config_option_update")
@@ -103,7 +117,7 @@ class Machine(Opening):
         reason = f"The session was stopped {by}."
         if self.state.turn:
             self.state.turn.cancelled = True
-        self.state.failure = None
+        self.state.failure, self.state.waiting = None, ""
         self.halt(reason, "when the session was stopped")
         self.end_waiting(wire.failure(wire.REQUEST_CANCELLED, reason), cancelled=True)
 
@@ -113,6 +127,16 @@ class Machine(Opening):
         """After contact with the keeper was broken. A start begins again: it is not stored."""
         if self.state.starting or self.state.phase is Phase.STOPPING:
             self.halt("The daemon restarted.", "when the daemon restarted")
+
+    def settled(self, refusal: str | None) -> None:
+        """The card that the start waited for was answered."""
+        self.state.waiting = ""
+        if refusal is None:
+            return self.start()
+        self.state.failure = refusal
+        if not self.state.queue:
+            self.note(refusal, "error")
+        return self.end_waiting(wire.failure(wire.INTERNAL_ERROR, refusal))
 
     def overdue(self, reason: str) -> None:
         if self.state.starting:
@@ -152,6 +176,9 @@ class Machine(Opening):
             for number, question in list(self.state.questions.items()):
                 if question.request == params.get("requestId"):
                     self.withdraw(number, "by the agent", gone)
+            for number, errand in list(self.state.errands.items()):
+                if errand.request == params.get("requestId"):
+                    self.end_errand(number, gone, "by the agent")
         elif method == "elicitation/complete" or wire.is_extension(method):
             self.record(EventKind.NOTIFY, method, params)
 
@@ -207,7 +234,11 @@ class Machine(Opening):
         state = self.state
         if state.phase is Phase.STOPPING or not wire.is_id(request):
             return
-        if method not in (PERMISSION, ELICITATION):
+        if method.startswith("_portside/") and len(state.errands) < _MAX_ERRANDS:
+            state.last_question += 1
+            state.errands[state.last_question] = Errand(request, method, params)
+            self.effects.append(RunErrand(state.last_question))
+        elif method not in (PERMISSION, ELICITATION):
             refusal = wire.failure(wire.METHOD_NOT_FOUND, f"Portside does not offer {method}.")
             self.write(wire.response(request, refusal))
         elif state.turn and state.turn.cancelled:
@@ -244,8 +275,11 @@ class Machine(Opening):
         self._advance()
 
     def _turn_over(self, outcome: Json) -> None:
-        self.effects.append(TurnEnded(self.end_turn(outcome)))
-        if wire.dig(outcome, "error", "code") == wire.AUTH_REQUIRED:
+        outcome = self.end_turn(outcome)
+        if wire.dig(outcome, "error", "code") != wire.AUTH_REQUIRED:
+            self.effects.append(TurnEnded(outcome))
+        else:
+            self.effects.append(NeedsSignIn(wire.error_text(outcome["error"])))
             # The person will sign in through another process; only a new one is sure to notice.
             self.halt("The agent needs a sign-in.", "when the agent needed a sign-in")
 
@@ -291,7 +325,9 @@ class Machine(Opening):
             kind = "session_info_update"
             self.record(EventKind.UPDATE, kind, {"sessionUpdate": kind, "title": title})
         params: Json = {"sessionId": self.state.conversation, "prompt": prompt.content}
-        if prompt.meta:
+        if self.profile.can("_meta", "portside"):
+            params["_meta"] = (prompt.meta or {}) | {"portside": {"prompt": prompt.key}}
+        elif prompt.meta:
             params["_meta"] = prompt.meta
         self.call(Call("session/prompt", prompt.key), params)
 

@@ -1,6 +1,7 @@
 """All of a daemon's sessions: starting, finding, resuming after a restart, and letting go."""
 
 import asyncio
+import contextlib
 import logging
 import secrets
 import shutil
@@ -13,17 +14,20 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from .. import clock
-from ..errors import NotFound, Problem, StorageFailed
-from ..inbox import Inbox, Item
+from ..errors import NotFound, Problem, StorageFailed, TooMany
+from ..inbox import Inbox, Item, Sender
 from ..permissions import Rules
-from ..projects import Agents, Project, Projects
+from ..projects import Agent, Agents, Project, Projects
 from ..projects.projects import check_folder
 from ..settings import Settings
 from ..store import Changes, Database
+from ..text import one_line
+from ..tools import Tools
 from ..wire import Json
 from . import link
 from .catalogue import Catalogue
 from .desk import TOPIC, Desk
+from .errands import Errands
 from .launcher import Launcher
 from .profile import Profile, offer_to_agent
 from .session import Session, Surroundings
@@ -49,15 +53,24 @@ class Sessions:
         projects: Projects,
         agents: Agents,
         launcher: Launcher,
+        tools: Tools,
     ) -> None:
         self._database = database
         self._settings = settings
         self._projects = projects
         self._agents = agents
         self._launcher = launcher
+        self._inbox = inbox
         self._desk = Desk(inbox, rules, projects, agents)
         self._around = Surroundings(
-            database, changes, self._desk, folder, self._program, self._stepped
+            database,
+            changes,
+            self._desk,
+            folder,
+            Errands(inbox, rules, projects, tools),
+            self._program,
+            self._needs_sign_in,
+            self._stepped,
         )
         self.catalogue = Catalogue(database)
         # One object per session, kept for as long as it runs or anything refers to it.
@@ -182,6 +195,13 @@ class Sessions:
             if session.state.questions:
                 self._desk.decide_waiting(session)
 
+    def settled(self, ref: str, refusal: str | None) -> None:
+        """Starts, or fails, the sessions that wait for a card."""
+        sql = "SELECT id FROM progress WHERE json_extract(CAST(machine AS TEXT), '$.waiting') = ?"
+        for (row_id,) in self._database.execute(sql, ref).fetchall():
+            with self._load(row_id).step() as machine:
+                machine.settled(refusal)
+
     async def fold(self, session: Session) -> None:
         """Brings a transcript up to date, a page at a time, so that other sessions go on."""
         goal = session.log.head
@@ -203,9 +223,26 @@ class Sessions:
             session = self._loaded[row_id] = Session(self._around, row_id)
         return session
 
-    def _program(self, session: Session) -> link.Program:
+    def _agent_of(self, session: Session) -> tuple[Project | None, Agent]:
         project = self._projects.by_id(session.project) if session.project else None
-        return self._launcher.prepare(self._agents.get(project, session.agent), session.folder)
+        return project, self._agents.get(project, session.agent)
+
+    async def _program(self, session: Session) -> link.Program:
+        return await self._launcher.prepare(*self._agent_of(session), session.folder, session.files)
+
+    def _needs_sign_in(self, session: Session, reason: str) -> None:
+        """The card is the agent's, not the session's: a draft is soon gone, and all need it."""
+        with contextlib.suppress(NotFound, TooMany):
+            project, agent = self._agent_of(session)
+            advice = self._launcher.sign_in_advice(project, agent)
+            key = f"agent {session.project} {agent.name}"
+            self._inbox.tell(
+                Sender("agent", agent.name, key, session.project),
+                f"{agent.name} needs you to sign in",
+                f"{advice}\n\nThen send your prompt again. It said:\n\n> {one_line(reason, 500)}",
+                status="attention",
+                detail={"markdown": True},
+            )
 
     def _answered(self, item: Item, ref: str) -> None:
         row_id = self._database.value("SELECT id FROM sessions WHERE name = ?", item.session_id)

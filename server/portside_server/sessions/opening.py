@@ -7,7 +7,7 @@ from ..wire import Json
 from . import servers
 from .exchange import Exchange
 from .profile import Profile
-from .state import Call, EventKind, Failed, Launch, Phase, State
+from .state import NOT_YET, Call, EventKind, Failed, Launch, NeedsSignIn, Phase, State
 
 OPENERS = ("session/new", "session/load", "session/resume")
 AFRESH = "The agent starts afresh: {}. It does not know the conversation above."
@@ -31,7 +31,7 @@ class Opening(Exchange):
 
     def start(self) -> None:
         state = self.state
-        state.phase, state.failure = Phase.STARTING, None
+        state.phase, state.failure, state.waiting = Phase.STARTING, None, ""
         state.run += 1
         state.last_input = 0
         state.signed_in_again = state.retelling = False
@@ -63,8 +63,30 @@ class Opening(Exchange):
         else:
             self.call(call, call.params)
 
+    def wait_for(self, ref: str, reason: str) -> bool:
+        """The agent cannot start until a card is settled. True if a session is waiting on it.
+
+        A new session opens all the same, so that its client can be told why nothing happens.
+        """
+        state = self.state
+        state.phase = Phase.STOPPED
+        state.calls.clear()
+        state.outbox.clear()
+        for call in state.held:
+            opens = call.method == "session/new"
+            state.conversation = NOT_YET if opens else state.conversation
+            outcome = {"result": {}} if opens else wire.failure(wire.INTERNAL_ERROR, reason)
+            self.record(EventKind.REPLY, call.key, outcome)
+        state.held.clear()
+        if state.conversation:
+            state.waiting = ref
+            self.note(reason, "warning")
+        return bool(state.conversation)
+
     def reopen(self) -> None:
-        if self.profile.can("sessionCapabilities", "resume"):
+        if self.state.conversation == NOT_YET:
+            self.open("session/new")
+        elif self.profile.can("sessionCapabilities", "resume"):
             self.open("session/resume")
         elif self.profile.can("loadSession"):
             self.open("session/load")
@@ -135,10 +157,13 @@ class Opening(Exchange):
             self.call(Call("authenticate"), {"methodId": self.profile.auth_method})
             if call.key:
                 self.state.held.insert(0, call)
-        elif call.key:
-            self.record(EventKind.REPLY, call.key, outcome)
-        elif needs_sign_in or call.method == "session/new":
-            self.abandon(outcome)
+        elif call.key or needs_sign_in or call.method == "session/new":
+            if needs_sign_in:
+                self.effects.append(NeedsSignIn(wire.error_text(outcome["error"])))
+            if call.key:
+                self.record(EventKind.REPLY, call.key, outcome)
+            else:
+                self.abandon(outcome)
         else:
             cause = wire.error_text(outcome["error"]).rstrip(".")
             self.open_afresh(f"it could not resume its session ({cause})")
@@ -148,4 +173,5 @@ class Opening(Exchange):
         self.state.failure = reason = wire.error_text(outcome["error"])
         self.halt(reason, "when the agent failed to start")
         self.end_waiting(outcome)
-        self.effects.append(Failed(reason))
+        if wire.dig(outcome, "error", "code") != wire.AUTH_REQUIRED:
+            self.effects.append(Failed(reason))

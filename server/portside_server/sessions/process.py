@@ -13,7 +13,7 @@ from ..wire import Json
 from . import link, output
 from .link import Exit, KeeperLink, Program
 
-_RETRY_SECONDS = 2.0
+RETRY_SECONDS = 2.0
 
 logger = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ class Process:
         except StorageFailed as problem:
             logger.error("%s", problem.detail)
             self.close()
-            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.reconnect)
+            self._retry = asyncio.get_running_loop().call_later(RETRY_SECONDS, self.reconnect)
 
 
 def describe(agent: str, ending: Exit) -> str:

@@ -5,20 +5,22 @@ import functools
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from .. import clock, wire
-from ..errors import AgentFailed, NotFound, Problem, TooMany
+from ..errors import AgentFailed, NotFound, Problem, StorageFailed, TooMany, Waiting
 from ..inbox import Sender
 from ..store import Changes, Database, Topic
 from ..wire import Json
 from . import process
 from .desk import Desk
+from .errands import Errands
 from .link import Exit, Program
 from .log import Log
 from .machine import Machine
@@ -28,15 +30,18 @@ from .profile import Profile
 from .state import (
     Ask,
     Call,
+    DropErrand,
     Effect,
     EventKind,
     Failed,
     Halt,
     Launch,
+    NeedsSignIn,
     Origin,
     Phase,
     Prompt,
     Record,
+    RunErrand,
     State,
     Status,
     TurnEnded,
@@ -56,7 +61,9 @@ class Surroundings:
     changes: Changes
     desk: Desk
     folder: Path
-    program: Callable[["Session"], Program]
+    errands: Errands
+    program: Callable[["Session"], Awaitable[Program]]
+    needs_sign_in: Callable[["Session", str], None]
     stepped: Callable[["Session"], None]
 
 
@@ -72,6 +79,7 @@ class Session:
         self.quiet_since = self.waiting_since = time.monotonic()
         self._watchers: dict[Callable[[], None], bool] = {}
         self._process: Process | None = None
+        self._tasks: dict[int | str, asyncio.Task[None]] = {}  # the launch, and each errand
         self._machine = Machine(State(), Profile())
         self._load()
 
@@ -275,7 +283,15 @@ class Session:
                 desk.failed(self, effect.reason)
             case Launch():
                 self._offset = 0
-                later(self._launch)
+                self._process = None
+                later(lambda: self._begin("launch", self._launch()))
+            case RunErrand(number):
+                later(lambda: self._begin(number, self._run_errand(number)))
+            case DropErrand(number):
+                self._around.errands.drop(effect.item, effect.by)
+                later(lambda: self._end(number))
+            case NeedsSignIn():
+                self._around.needs_sign_in(self, effect.reason)
             case Halt():
                 later(self._halt)
 
@@ -296,6 +312,8 @@ class Session:
         self._new_process().reconnect()
 
     def disconnect(self) -> None:
+        for name in list(self._tasks):
+            self._end(name)
         if self._process:
             self._process.close()
 
@@ -310,22 +328,51 @@ class Session:
         )
         return self._process
 
-    def _launch(self) -> None:
-        self._process = None
+    def _begin(self, name: int | str, work: Coroutine[Any, Any, None]) -> None:
+        self._end(name)
+        self._tasks[name] = task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self._tasks.get(name) is task and self._tasks.pop(name))
+
+    def _end(self, name: int | str) -> None:
+        if task := self._tasks.pop(name, None):
+            task.cancel()
+
+    async def _launch(self) -> None:
         try:
-            program = self._around.program(self)
+            program = await self._around.program(self)
             self._new_process().start(program)
-        except (Problem, OSError) as error:
+        except Waiting as waiting:
             with self.step() as machine:
-                reason = f"The agent {self.agent} cannot be started: {error}."
+                if machine.wait_for(waiting.ref, waiting.detail):
+                    waiting.ask()
+        except Exception as error:
+            if not isinstance(error, Problem | OSError):
+                logger.exception("Session %s: the start failed", self.id)
+            reason = f"The agent {self.agent} cannot be started: {error}."
+            with self.step() as machine:
                 machine.exited(error.detail if isinstance(error, Problem) else reason, clean=False)
         else:
             logger.info("Session %s: started %s in %s", self.id, self.agent, self.folder)
+            self._send_outbox()
+
+    async def _run_errand(self, number: int) -> None:
+        while errand := self.state.errands.get(number):
+            try:
+                outcome = await self._around.errands.run(self, number, errand)
+            except Problem as problem:
+                outcome = wire.refusal(problem)
+            try:
+                with self.step() as machine:
+                    if number in self.state.errands:
+                        machine.end_errand(number, outcome)
+            except StorageFailed:
+                await asyncio.sleep(process.RETRY_SECONDS)
 
     def _halt(self) -> None:
+        self._end("launch")
         if self._process:
             self._process.stop()
-        else:  # it never started, and that could not be stored at the time
+        else:
             self._exited(Exit(None))
 
     def _write(self, number: int, line: bytes) -> None:
@@ -335,6 +382,11 @@ class Session:
     def _reconnected(self) -> None:
         with self.step() as machine:
             machine.recover()
+        self._send_outbox()
+        for number in self.state.errands.keys() - self._tasks.keys():
+            self._begin(number, self._run_errand(number))
+
+    def _send_outbox(self) -> None:
         for number, line in self.state.outbox:
             self._write(number, bytes(line))
 

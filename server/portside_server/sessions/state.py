@@ -88,6 +88,19 @@ class Question(msgspec.Struct, omit_defaults=True):
     tool_call: str = ""
 
 
+class Errand(msgspec.Struct, omit_defaults=True):
+    """A request of the agent's that the daemon itself answers."""
+
+    request: RequestId
+    method: str
+    params: Json
+    item: str = ""  # the inbox request that it waits for, if it opened one
+
+
+# In place of the agent's id for a session that is open to clients before its agent could start.
+NOT_YET = "(not yet)"
+
+
 class State(msgspec.Struct, omit_defaults=True):
     phase: Phase = Phase.STOPPED
     run: int = 0
@@ -104,6 +117,8 @@ class State(msgspec.Struct, omit_defaults=True):
     queue: list[Prompt] = []
     last_question: int = 0
     questions: dict[int, Question] = {}
+    errands: dict[int, Errand] = {}  # numbered together with the questions
+    waiting: str = ""  # the ref of the card that must be settled before the agent can start
     background: list[str] = []
     seen: dict[str, int] = {}  # the last message taken from each client that resends
     failure: str | None = None
@@ -114,7 +129,8 @@ class State(msgspec.Struct, omit_defaults=True):
 
     @property
     def busy(self) -> bool:
-        return bool(self.turn or self.queue or self.held or self.calls or self.questions)
+        asked = self.calls or self.questions or self.errands
+        return bool(self.turn or self.queue or self.held or asked)
 
     @property
     def awaits_agent(self) -> bool:
@@ -133,7 +149,7 @@ class State(msgspec.Struct, omit_defaults=True):
     def status(self) -> Status:
         if not self.conversation:
             return Status.DRAFT
-        if self.questions:
+        if self.questions or self.waiting or any(each.item for each in self.errands.values()):
             return Status.NEEDS_YOU
         if self.turn or self.queue or self.starting:
             return Status.WORKING
@@ -178,6 +194,23 @@ class Withdraw:
 
 
 @dataclass(slots=True)
+class RunErrand:
+    number: int
+
+
+@dataclass(slots=True)
+class DropErrand:
+    number: int
+    item: str
+    by: str
+
+
+@dataclass(slots=True)
+class NeedsSignIn:
+    reason: str
+
+
+@dataclass(slots=True)
 class TurnEnded:
     outcome: Json
 
@@ -187,4 +220,16 @@ class Failed:
     reason: str
 
 
-Effect = Record | Write | Launch | Halt | Ask | Withdraw | TurnEnded | Failed
+Effect = (
+    Record
+    | Write
+    | Launch
+    | Halt
+    | Ask
+    | Withdraw
+    | RunErrand
+    | DropErrand
+    | NeedsSignIn
+    | TurnEnded
+    | Failed
+)

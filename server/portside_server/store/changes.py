@@ -12,6 +12,8 @@ class Topic(StrEnum):
     SESSIONS = "sessions"
     PROJECTS = "projects"
     RULES = "rules"
+    PROVIDERS = "providers"
+    SECRETS = "secrets"
     ACCESS = "access"
 
 

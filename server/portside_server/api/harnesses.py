@@ -1,0 +1,61 @@
+"""/v1/harnesses"""
+
+import asyncio
+
+import msgspec
+
+from ..projects import Harness
+from ..services import Services
+from .routing import Call, Input, Router
+
+router = Router()
+
+
+class HarnessView(msgspec.Struct, rename="camel"):
+    name: str
+    title: str
+    description: str
+    command: list[str]
+    found: bool
+    install: str
+    protocols: list[str]
+    hosts: list[str]
+    sign_in: str
+    setup_token: list[str]
+    installed_version: str | None
+    problems: list[str]
+
+
+class HarnessQuery(Input):
+    versions: bool = False
+
+
+async def views(services: Services, *, versions: bool) -> list[HarnessView]:
+    harnesses = services.harnesses
+
+    async def view(name: str, each: Harness, problem: str | None = None) -> HarnessView:
+        return HarnessView(
+            name=name,
+            title=each.title,
+            description=each.description,
+            command=each.command,
+            found=each.found and not problem,
+            install=each.install,
+            protocols=list(each.protocols),
+            hosts=each.hosts,
+            sign_in=each.sign_in,
+            setup_token=each.setup_token,
+            installed_version=await harnesses.version(each) if versions else None,
+            problems=[problem] if problem else [],
+        )
+
+    return await asyncio.gather(
+        *(view(name, each) for name, each in harnesses.all.items()),
+        *(view(name, Harness(name), problem) for name, problem in harnesses.broken.items()),
+    )
+
+
+@router("GET", "/harnesses")
+async def list_harnesses(call: Call, query: HarnessQuery) -> list[HarnessView]:
+    """The kinds of agent, and whether each is installed. `versions` runs each one to ask."""
+    return await views(call.services, versions=query.versions)

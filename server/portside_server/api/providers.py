@@ -1,0 +1,209 @@
+"""/v1/providers, their templates, and /v1/accounts."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from ..errors import Conflict, Invalid, suggest
+from ..providers import Account, Model, Provider, ProviderFile
+from ..providers.results import Result
+from ..services import Services
+from .routing import Call, Input, Router
+
+router = Router()
+
+Files = dict[str, dict[str, str]]
+
+
+class Template(msgspec.Struct, rename="camel"):
+    name: str
+    description: str
+    endpoints: dict[str, str]
+    models: list[Model]
+    needs_key: bool
+    files: Files
+
+
+class ProviderView(msgspec.Struct):
+    name: str
+    description: str
+    endpoints: dict[str, str]
+    models: list[Model]
+    contexts: list[str]
+    files: Files
+    key: str | None
+    status: Literal["ready", "needs-key", "broken"]
+    problems: list[str]
+    agents: list[str]
+    path: str
+
+
+class ProviderChanges(Input):
+    description: str | None = None
+    endpoints: dict[str, str | None] | None = None
+    models: list[Model | str] | None = None
+    contexts: list[str] | None = None
+    files: Files | None = None
+    key: str | None = None
+
+    def onto(self, file: ProviderFile) -> dict[str, Any]:
+        """An endpoint that is null or empty is removed; those not named stay."""
+        names = ("description", "models", "contexts", "files")
+        changes = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        endpoints = file.endpoints | (self.endpoints or {})
+        return changes | {"endpoints": {name: url for name, url in endpoints.items() if url}}
+
+
+class NewProvider(ProviderChanges, kw_only=True):
+    name: str
+    template: str | None = None
+
+
+class Trial(Input):
+    model: str | None = None
+
+
+class Removed(msgspec.Struct, rename="camel"):
+    name: str
+    removed_secret: str | None
+    stranded: list[str]
+
+
+class AccountView(msgspec.Struct):
+    name: str
+    harness: str
+    login: Literal["token", "existing"]
+    secret: str | None
+    status: Literal["ready", "needs-sign-in"]
+    agents: list[str]
+
+
+class NewAccount(Input):
+    name: str
+    harness: str = "claude-code"
+    token: str | None = None
+
+
+def provider_view(services: Services, provider: Provider) -> ProviderView:
+    file, problems = provider.file, services.providers.problems(provider)
+    return ProviderView(
+        name=provider.name,
+        description=file.description,
+        endpoints=file.endpoints,
+        models=list(map(Model, file.model_ids)),
+        contexts=file.context_names,
+        files=file.files,
+        key=file.secret and f"secret {file.secret}",
+        status="broken" if provider.broken else "needs-key" if problems else "ready",
+        problems=problems,
+        agents=services.models.agents_of("provider", provider.name),
+        path=str(provider.path),
+    )
+
+
+def account_view(services: Services, account: Account) -> AccountView:
+    harness = services.harnesses.all.get(account.harness)
+    ready = (
+        services.secrets.has_value(account.secret)
+        if account.secret
+        else harness and harness.signed_in
+    )
+    return AccountView(
+        name=account.name,
+        harness=account.harness,
+        login="token" if account.secret else "existing",
+        secret=account.secret,
+        status="ready" if ready else "needs-sign-in",
+        agents=services.models.agents_of("account", account.name),
+    )
+
+
+@router("GET", "/provider-templates")
+def list_templates(call: Call) -> list[Template]:
+    """Starting points for well-known services and servers."""
+    return [
+        Template(
+            each.name,
+            each.file.description,
+            each.file.endpoints,
+            list(map(Model, each.file.model_ids)),
+            each.file.key is not None,
+            each.file.files,
+        )
+        for each in call.services.providers.templates()
+    ]
+
+
+@router("GET", "/providers")
+def list_providers(call: Call) -> list[ProviderView]:
+    """`key` says only where the key is kept. A broken file is listed with its problem."""
+    return [provider_view(call.services, each) for each in call.services.providers.all()]
+
+
+@router("POST", "/providers", status=201)
+async def add_provider(call: Call, body: NewProvider) -> ProviderView:
+    """With `template`, the other fields change that template's."""
+    templates = {each.name: each.file for each in call.services.providers.templates()}
+    if body.template and body.template not in templates:
+        hint = suggest(body.template, templates) or f" There are: {', '.join(templates)}."
+        raise Invalid(f"There is no template named '{body.template}'.{hint}", field="template")
+    base = templates.get(body.template or "", ProviderFile())
+    file = msgspec.structs.replace(base, **body.onto(base))
+    provider = await call.services.providers.add(body.name, file, body.key, call.by)
+    return provider_view(call.services, provider)
+
+
+@router("GET", "/providers/{provider}")
+def get_provider(call: Call, provider: str) -> ProviderView:
+    """One provider."""
+    return provider_view(call.services, call.services.providers.get(provider))
+
+
+@router("PATCH", "/providers/{provider}")
+async def change_provider(call: Call, provider: str, body: ProviderChanges) -> ProviderView:
+    """Changes the fields that are not null, and keeps the file's comments."""
+    providers = call.services.providers
+    changes = body.onto(providers.get(provider).file)
+    return provider_view(call.services, await providers.edit(provider, changes, body.key, call.by))
+
+
+@router("DELETE", "/providers/{provider}")
+def remove_provider(call: Call, provider: str) -> Removed:
+    """Also its key. `stranded` lists the agents that used it."""
+    name = call.services.providers.get(provider).name
+    stranded = call.services.models.agents_of("provider", name)
+    return Removed(name, call.services.providers.remove(name), stranded)
+
+
+@router("POST", "/providers/{provider}/test")
+async def try_provider(call: Call, provider: str, body: Trial) -> list[Result]:
+    """At each endpoint: lists the server's models, and has one of them answer a few tokens."""
+    from ..providers import probe
+
+    found = call.services.providers.get(provider)
+    if problems := call.services.providers.problems(found):
+        raise Conflict(" ".join(problems))
+    path = found.file.secret
+    key = await call.services.secrets.value(path, f"The provider {found.name}") if path else ""
+    return await probe.test(found, key, body.model)
+
+
+@router("GET", "/accounts")
+def list_accounts(call: Call) -> list[AccountView]:
+    """Subscription logins."""
+    return [account_view(call.services, each) for each in call.services.accounts.all()]
+
+
+@router("POST", "/accounts", status=201)
+async def add_account(call: Call, body: NewAccount) -> AccountView:
+    """A long-lived token, or with none, the login that the harness already has."""
+    account = await call.services.accounts.add(body.name, body.harness, body.token, call.by)
+    return account_view(call.services, account)
+
+
+@router("DELETE", "/accounts/{account}")
+def remove_account(call: Call, account: str) -> Removed:
+    """Also its token. `stranded` lists the agents that used it."""
+    name = call.services.accounts.get(account).name
+    stranded = call.services.models.agents_of("account", name)
+    return Removed(name, call.services.accounts.remove(name), stranded)

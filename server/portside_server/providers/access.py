@@ -1,0 +1,154 @@
+"""Which provider or account an agent uses, and whether it may."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..errors import Invalid, Problem
+from ..projects import Agent, Agents, AgentSettings, Harness, Harnesses, Project, Projects
+from ..secrets import Secrets, Use
+from .accounts import Account, Accounts
+from .providers import Provider, Providers
+
+
+@dataclass(frozen=True)
+class Access:
+    """With neither a provider nor an account's token, the harness uses its own login."""
+
+    provider: Provider | None = None
+    protocol: str = ""
+    account: Account | None = None
+
+    @property
+    def secret(self) -> str | None:
+        if self.provider:
+            return self.provider.file.secret
+        return self.account.secret if self.account else None
+
+    @property
+    def own_login(self) -> bool:
+        return self.provider is None and self.secret is None
+
+    def model(self, settings: AgentSettings) -> str | None:
+        """None leaves it to the harness."""
+        offered = self.provider.file.model_ids if self.provider else []
+        return settings.model or next(iter(offered), None)
+
+    @property
+    def label(self) -> str:
+        if self.provider:
+            return f"provider {self.provider.name}"
+        return f"account {self.account.name}" if self.account else "its own login"
+
+
+class ModelAccess:
+    def __init__(
+        self,
+        projects: Projects,
+        agents: Agents,
+        harnesses: Harnesses,
+        providers: Providers,
+        accounts: Accounts,
+        secrets: Secrets,
+    ) -> None:
+        self._projects = projects
+        self._agents = agents
+        self._harnesses = harnesses
+        self._providers = providers
+        self._accounts = accounts
+        agents.checks.append(self.choose)
+        secrets.users.append(self._uses)
+
+    def choose(self, project: Project | None, settings: AgentSettings) -> Access:
+        """Raises the reason why the agent cannot have what its settings name."""
+        harness = self._harnesses.get(settings.harness) if settings.harness else None
+        if settings.provider and settings.account:
+            raise Invalid("An agent uses a provider or an account, not both.", field="account")
+        if harness is None or not harness.protocols:
+            for field in ("provider", "account", "model"):
+                if getattr(settings, field):
+                    raise Invalid(
+                        f"Portside does not know how to hand this agent a {field}. Give it a "
+                        "harness that calls a model, or its key with --secret VARIABLE=PATH.",
+                        field=field,
+                    )
+            return Access()
+        if settings.provider:
+            return _through(self._providers.get(settings.provider), harness, project)
+        if settings.account:
+            account = self._accounts.get(settings.account)
+            if account.harness != settings.harness:
+                raise Invalid(
+                    f"The account {account.name} is a login for {account.harness}, not for "
+                    f"{settings.harness}. Choose another.",
+                    field="account",
+                )
+            return Access(account=account)
+        return self._automatic(project, settings, harness)
+
+    def _automatic(
+        self, project: Project | None, settings: AgentSettings, harness: Harness
+    ) -> Access:
+        """A login comes before a provider, so that adding a key never moves anyone's billing."""
+        for account in self._accounts.all():
+            if account.harness == settings.harness:
+                return Access(account=account)
+        if harness.signed_in or settings.secrets.keys() & harness.credentials:
+            return Access()
+        for provider in self._providers.all():
+            try:
+                return _through(provider, harness, project)
+            except Invalid:
+                continue
+        return Access()
+
+    def users(self) -> Iterator[tuple[str, Access]]:
+        """Each agent that can start, as PROJECT/AGENT, with what it would use."""
+        for project, agent in self._everyone():
+            try:
+                yield f"{project.name}/{agent.name}", self.choose(project, agent.settings)
+            except Problem:
+                continue
+
+    def agents_of(self, kind: str, name: str) -> list[str]:
+        """`kind` is provider or account. Also those that name it and cannot use it."""
+        named = [
+            f"{project.name}/{agent.name}"
+            for project, agent in self._everyone()
+            if (getattr(agent.settings, kind) or "").lower() == name.lower()
+        ]
+        using = [agent for agent, access in self.users() if access.label == f"{kind} {name}"]
+        return list(dict.fromkeys(named + using))
+
+    def _everyone(self) -> Iterator[tuple[Project, Agent]]:
+        for project in self._projects.all():
+            for agent in self._agents.all(project):
+                yield project, agent
+
+    def _uses(self) -> Iterator[Use]:
+        for project, agent in self._everyone():
+            for path in dict.fromkeys(each.secret for each in agent.settings.secrets.values()):
+                yield Use(path, f"agent {project.name}/{agent.name}")
+
+
+def _through(provider: Provider, harness: Harness, project: Project | None) -> Access:
+    name, file = provider.name, provider.file
+    if provider.broken:
+        raise Invalid(f"The provider {name} cannot be used. {provider.broken}", field="provider")
+    if not provider.serves(project):
+        contexts = ", ".join(file.context_names)
+        serves = f"the context {contexts}" if contexts else "projects with no context"
+        has = f"has the context {project.context}" if project and project.context else "has none"
+        place = project.name if project else "this folder"
+        raise Invalid(
+            f"The provider {name} serves only {serves}, and {place} {has}. "
+            "Choose another provider, or change one of the contexts.",
+            field="provider",
+        )
+    for protocol in harness.protocols:
+        if protocol in file.endpoints:
+            return Access(provider, protocol)
+    raise Invalid(
+        f"{harness.title} speaks {' or '.join(harness.protocols)}, and the provider {name} offers "
+        f"{' and '.join(file.endpoints)}. Choose another provider, or add such an endpoint to it.",
+        field="provider",
+    )

@@ -1,0 +1,123 @@
+"""Testing a provider with real calls: its list of models, and the shortest possible reply."""
+
+import asyncio
+import json
+import ssl
+import time
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from .. import wire
+from ..secrets import values
+from ..text import one_line
+from ..wire import Json
+from .providers import Provider
+from .results import Result
+
+_SECONDS = 60  # a local server may have to load its model first
+_MOST_BYTES = 8 * 1024 * 1024
+
+
+class _Refused(Exception):
+    def __init__(self, detail: str, status: int | None = None) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+def _headers(protocol: str, key: str) -> dict[str, str]:
+    if protocol == "anthropic":
+        return {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
+    if protocol == "gemini":
+        return {"x-goog-api-key": key} if key else {}
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def _question(protocol: str, model: str) -> tuple[str, Json, str]:
+    """The path and body of a call, and a field that its reply must have."""
+    messages = [{"role": "user", "content": "Say OK."}]
+    if protocol == "anthropic":
+        return "/v1/messages", {"model": model, "max_tokens": 1, "messages": messages}, "content"
+    if protocol == "responses":
+        return "/responses", {"model": model, "input": messages, "max_output_tokens": 16}, "output"
+    if protocol == "gemini":
+        contents = [{"role": "user", "parts": [{"text": "Say OK."}]}]
+        body = {"contents": contents, "generationConfig": {"maxOutputTokens": 16}}
+        return f"/v1beta/models/{quote(model, safe='')}:generateContent", body, "candidates"
+    # Servers disagree on the name of the limit, and some refuse the other name.
+    return "/chat/completions", {"model": model, "messages": messages}, "choices"
+
+
+async def _call(
+    client: httpx.AsyncClient, url: str, headers: dict[str, str], body: Json | None
+) -> Any:
+    data = b""
+    try:
+        async with (
+            asyncio.timeout(_SECONDS),
+            client.stream("POST" if body else "GET", url, headers=headers, json=body) as reply,
+        ):
+            async for chunk in reply.aiter_bytes():
+                if len(data := data + chunk) > _MOST_BYTES:
+                    raise _Refused("Its reply is far too long for a model API. Check the address.")
+    except (TimeoutError, httpx.TimeoutException):
+        raise _Refused(f"It did not answer within {_SECONDS} seconds.") from None
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        raise _Refused(
+            f"It cannot be reached ({error}). Check the address, and that it runs."
+        ) from None
+    try:
+        answer = wire.loads(data)
+    except ValueError:
+        answer = None
+    if reply.is_success and answer is not None:
+        return answer
+    said = wire.string(answer, "error", "message") or wire.string(answer, "error")
+    said = said or wire.string(answer, "message") or (json.dumps(answer) if answer else "")
+    cause = {
+        401: "It refused the key",
+        403: "It refused the key",
+        404: "It has no such path or model",
+    }
+    gist = cause.get(reply.status_code, "It did not answer as a model API does")
+    raise _Refused(f"{gist} (HTTP {reply.status_code}). {said}".strip(), reply.status_code)
+
+
+async def _try(
+    client: httpx.AsyncClient, protocol: str, url: str, key: str, model: str | None
+) -> Result:
+    began, headers, models, status = time.monotonic(), _headers(protocol, key), [], None
+    listing = {"anthropic": "/v1/models?limit=1000", "gemini": "/v1beta/models?pageSize=1000"}
+    try:
+        try:
+            answer = await _call(client, url + listing.get(protocol, "/models"), headers, None)
+            entries = wire.objects(answer, "data") or wire.objects(answer, "models")
+            names = (wire.string(each, "id") or wire.string(each, "name") for each in entries)
+            models = [name.removeprefix("models/") for name in names if name and name != key]
+        except _Refused as refusal:
+            if not model or refusal.status is None:  # else the call itself will tell
+                raise
+        if model:
+            path, body, field = _question(protocol, model)
+            if field not in wire.mapping(await _call(client, url + path, headers, body)):
+                raise _Refused(f"It answered, but not in the {protocol} protocol.")
+        ok, detail = (
+            True,
+            f"{model} answered." if model else "It lists its models. Choose one to call.",
+        )
+    except _Refused as refusal:
+        ok, detail, status = False, str(refusal), refusal.status
+    detail = one_line(detail.replace(key, "[the key]") if key else detail, 400)
+    elapsed = round((time.monotonic() - began) * 1000)
+    return Result(protocol, url, ok, detail, elapsed, models, status)
+
+
+async def test(provider: Provider, key: str, model: str | None) -> list[Result]:
+    """Redirects are not followed: the key goes only where the file says."""
+    key = key and values.clean_key(key, "key")
+    model = model or next(iter(provider.file.model_ids), None)
+    trust = await asyncio.to_thread(ssl.create_default_context)
+    async with httpx.AsyncClient(verify=trust, timeout=_SECONDS) as client:
+        endpoints = provider.file.endpoints.items()
+        return await asyncio.gather(*(_try(client, *each, key, model) for each in endpoints))

@@ -1,0 +1,129 @@
+"""The providers: one TOML file each, read whenever it is needed, so edits apply at once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from .. import tomlfile
+from ..errors import Conflict, Invalid, NotFound, suggest
+from ..projects import Project
+from ..projects.names import check_name
+from ..secrets import Origin, SecretRef, Secrets, Use, values
+from ..store import Changes, Topic
+from . import files
+from .files import ProviderFile
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    path: Path
+    file: ProviderFile
+    broken: str | None = None
+
+    def serves(self, project: Project | None) -> bool:
+        contexts = {name.casefold() for name in self.file.context_names}
+        context = project.context.casefold() if project and project.context else None
+        return "any" in contexts or (context in contexts if context else not contexts)
+
+
+def _load(path: Path) -> Provider:
+    try:
+        return Provider(path.stem, path, files.read(path))
+    except Invalid as problem:
+        return Provider(path.stem, path, ProviderFile(), problem.detail)
+
+
+def _own_secret(name: str) -> str:
+    return f"providers/{name}/key"
+
+
+class Providers:
+    def __init__(self, folder: Path, changes: Changes, secrets: Secrets) -> None:
+        self.folder = folder
+        self._changes = changes
+        self._secrets = secrets
+        secrets.users.append(self._uses)
+
+    def templates(self) -> list[Provider]:
+        return [_load(path) for path in sorted(files.TEMPLATES.glob("*.toml"))]
+
+    def all(self) -> list[Provider]:
+        """A broken file is listed with its problem."""
+        return [_load(path) for path in tomlfile.in_folder(self.folder)]
+
+    def find(self, name: str) -> Provider | None:
+        return next(
+            (each for each in self.all() if each.name.lower() == name.strip().lower()), None
+        )
+
+    def get(self, name: str) -> Provider:
+        if (provider := self.find(name)) is None:
+            hint = suggest(name, (each.name for each in self.all()))
+            raise NotFound(
+                f"There is no provider named '{name}'.{hint} "
+                "Add one with: portside provider add NAME --from TEMPLATE",
+                field="provider",
+            )
+        return provider
+
+    def problems(self, provider: Provider) -> list[str]:
+        if provider.broken:
+            return [provider.broken]
+        if (path := provider.file.secret) and not self._secrets.has_value(path):
+            return [f"It has no key yet. Enter it with: portside secret set {path}"]
+        return []
+
+    async def add(self, name: str, file: ProviderFile, key: str | None, by: str) -> Provider:
+        name = check_name(name, "a provider")
+        if self.find(name):
+            raise Conflict(
+                f"There is a provider named '{name}' already. Choose another name, or change "
+                f"that one with: portside provider set {name}",
+                field="name",
+            )
+        # A template's reference only says that a key is needed.
+        file = replace(file, key=SecretRef(_own_secret(name)) if file.key else None)
+        return await self._save(
+            Provider(name, self.folder / f"{name}.toml", ProviderFile()), file, key, by
+        )
+
+    async def edit(self, name: str, changes: dict[str, Any], key: str | None, by: str) -> Provider:
+        provider = self.get(name)
+        if provider.broken:
+            raise Conflict(f"The file must be mended by hand first. {provider.broken}")
+        return await self._save(provider, replace(provider.file, **changes), key, by)
+
+    def remove(self, name: str) -> str | None:
+        """Returns the path of the key that went with it. A secret of the owner's own stays."""
+        provider = self.get(name)
+        provider.path.unlink()
+        self._changes.publish(Topic.PROVIDERS)
+        own = _own_secret(provider.name)
+        return own if self._secrets.release(own) else None
+
+    async def _save(
+        self, before: Provider, file: ProviderFile, key: str | None, by: str
+    ) -> Provider:
+        file = files.check(file)
+        if key is not None:
+            # A reference to a secret that others may share is replaced, never overwritten.
+            file = replace(file, key=SecretRef(_own_secret(before.name)))
+            origin = Origin("stored", [values.clean_key(key, "key")])
+            await self._secrets.set(_own_secret(before.name), origin, by)
+        try:
+            files.write(before.path, file, before.file)
+        except OSError as error:
+            raise Conflict(f"{before.path} cannot be written: {error.strerror}.") from None
+        self._changes.publish(Topic.PROVIDERS)
+        return self.get(before.name)
+
+    def _uses(self) -> Iterator[Use]:
+        for each in self.all():
+            # A slip in the file must not make its key look free to delete.
+            kept = each.broken and self._secrets.has_value(_own_secret(each.name))
+            if path := _own_secret(each.name) if kept else each.file.secret:
+                yield Use(path, f"provider {each.name}", each.file.hosts)

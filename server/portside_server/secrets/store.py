@@ -1,0 +1,274 @@
+"""The secrets, who uses them, and the card that asks for one that is missing."""
+
+import os
+import re
+import shlex
+import sqlite3
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from .. import clock, programs, wire
+from ..errors import Conflict, Invalid, NotFound, Problem, Waiting
+from ..inbox import Inbox, Item, Kind, Sender
+from ..store import Changes, Database, Topic
+from . import values
+from .vault import Vault
+
+Source = Literal["stored", "env", "file", "command"]
+
+_SENDER = Sender("system", "Portside", "secrets")
+_COMMAND_SECONDS = 90  # a password manager may be asking the person
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a value comes from. For `stored`, `reference` is the value itself."""
+
+    source: Source
+    reference: list[str]
+
+    def __repr__(self) -> str:
+        return f"Origin({self.source})"
+
+
+@dataclass(frozen=True)
+class Use:
+    path: str
+    by: str
+    hosts: tuple[str, ...] = ()
+
+
+class Secret(msgspec.Struct, rename="camel", omit_defaults=True):
+    path: str
+    source: Source
+    has_value: bool
+    used_by: list[str]
+    hosts: list[str]
+    description: str
+    updated_at: datetime | None
+    reference: str | None = None
+    visible: str | None = None
+
+
+class Secrets:
+    def __init__(self, database: Database, changes: Changes, inbox: Inbox, vault: Vault) -> None:
+        self._database = database
+        self._changes = changes
+        self._inbox = inbox
+        self.vault = vault
+        self.users: list[Callable[[], Iterable[Use]]] = []
+        # Told a card's ref when its secret is set, or with the reason when it is declined.
+        self.on_settled: Callable[[str, str | None], None] = lambda *_: None
+        inbox.listen("secret", self._declined)
+
+    def all(self) -> list[Secret]:
+        """Also those that are referred to and not set yet."""
+        uses = self._uses()
+        rows = {row["path"]: row for row in self._database.execute("SELECT * FROM secrets")}
+        return [_describe(path, rows.get(path), uses) for path in sorted({*rows, *uses})]
+
+    def get(self, path: str) -> Secret:
+        row, uses = self._row(path), self._uses()
+        if row is None and path not in uses:
+            raise _unknown(path)
+        return _describe(path, row, uses)
+
+    def has_value(self, path: str) -> bool:
+        return _has_value(self._row(path))
+
+    def variables(self) -> set[str]:
+        """Those of the daemon's environment that hold a secret."""
+        rows = self._database.execute("SELECT reference FROM secrets WHERE source = 'env'")
+        return {wire.loads(reference)[0] for (reference,) in rows}
+
+    async def set(
+        self,
+        path: str,
+        origin: Origin | None,
+        by: str,
+        *,
+        description: str | None = None,
+        hosts: list[str] | None = None,
+    ) -> Secret:
+        """What is None stays as it is."""
+        path = values.check_path(path)
+        changed: dict[str, object] = {"updated_at": clock.now()}
+        if description is not None:
+            changed["description"] = description.strip()
+        if hosts is not None:
+            changed["hosts"] = wire.dumps(values.check_hosts(hosts))
+        if origin and origin.source == "stored":
+            sealed = await self.vault.seal(path, values.clean(origin.reference[0]))
+            changed |= {"source": "stored", "reference": b"[]", "sealed": sealed}
+        elif origin:
+            reference = wire.dumps(_check_reference(origin))
+            changed |= {"source": origin.source, "reference": reference, "sealed": None}
+        elif self._row(path) is None:
+            raise Invalid("A new secret needs a value, or a source for one.", field="value")
+        with self._database:
+            self._database.execute(
+                "INSERT OR IGNORE INTO secrets VALUES (?1, 'stored', ?2, NULL, '', ?2, 0)",
+                *(path, b"[]"),
+            )
+            columns = ", ".join(f"{name} = ?" for name in changed)
+            self._database.execute(
+                f"UPDATE secrets SET {columns} WHERE path = ?", *changed.values(), path
+            )
+            self._changes.publish(Topic.SECRETS)
+            if self.has_value(path):
+                if card := self._inbox.waiting(_SENDER.key).get(path):
+                    self._inbox.fulfil(card, "Entered", by)
+                self._database.after_commit(lambda: self.on_settled(_ref(path), None))
+        return self.get(path)
+
+    def remove(self, path: str) -> list[str]:
+        """Also everything below it. Returns the paths."""
+        below = [each for each in self.all() if f"{each.path}/".startswith(f"{path.strip('/')}/")]
+        if not below:
+            raise _unknown(path)
+        if used := [f"{s.path} is used by {', '.join(s.used_by)}" for s in below if s.used_by]:
+            raise Conflict(f"{'; '.join(used)}. Change or remove those first.")
+        for each in below:
+            self.release(each.path)
+        return [each.path for each in below]
+
+    def release(self, path: str) -> bool:
+        """Deletes a secret, unless something still refers to it."""
+        if path in self._uses():
+            return False
+        with self._database:
+            if card := self._inbox.waiting(_SENDER.key).get(path):
+                self._inbox.withdraw(card, "Withdrawn", "as nothing uses it")
+                self.on_settled(_ref(path), None)
+            self._changes.publish(Topic.SECRETS)
+            return bool(self._database.execute("DELETE FROM secrets WHERE path = ?", path).rowcount)
+
+    async def reset(self) -> list[str]:
+        """The way on from a lost master key. Paths, hosts and references stay."""
+        if await self.vault.problem() is None:
+            raise Conflict("The master key works, so there is nothing to reset.")
+        with self._database:
+            sql = "UPDATE secrets SET sealed = NULL WHERE sealed IS NOT NULL RETURNING path"
+            dropped = [path for (path,) in self._database.execute(sql).fetchall()]
+            self.vault.forget()
+            self._changes.publish(Topic.SECRETS)
+        return dropped
+
+    async def value(self, path: str, needed_by: str) -> str:
+        """For handing to what uses it. It must reach no reply, log or file."""
+        row = self._row(path)
+        if row is None or not _has_value(row):
+            raise self._missing(path, row, needed_by)
+        if row["source"] == "stored":
+            return await self.vault.unseal(path, row["sealed"])
+        try:
+            return values.clean(await _fetch(row["source"], wire.loads(row["reference"])))
+        except Problem as problem:
+            raise Conflict(f"The secret {path} cannot be used. {problem.detail}") from None
+
+    def _missing(self, path: str, row: sqlite3.Row | None, needed_by: str) -> Waiting:
+        absent = "has no value yet"
+        if row and row["source"] != "stored":
+            kind = {"env": "variable", "file": "file"}[row["source"]]
+            absent = (
+                f"comes from the {kind} {wire.loads(row['reference'])[0]}, which the daemon lacks"
+            )
+        summary = f"{needed_by} needs the secret {path}, which {absent}."
+        how = f"Enter it in the inbox, or with: portside secret set {path}"
+
+        def ask() -> None:
+            if path not in self._inbox.waiting(_SENDER.key):
+                detail = {"path": path, "reason": summary, "hosts": self.get(path).hosts}
+                title, words = f"Enter the secret {path}", f"{summary} {how}"
+                self._inbox.ask(
+                    _SENDER, Kind.SECRET, title, words, detail, topic="secret", ref=path
+                )
+
+        return Waiting(f"{summary} {how}", _ref(path), ask)
+
+    def _declined(self, item: Item, path: str) -> None:
+        self.on_settled(_ref(path), f"The secret {path} was not given: declined {item.closed_by}.")
+
+    def _row(self, path: str) -> sqlite3.Row | None:
+        return self._database.one("SELECT * FROM secrets WHERE path = ?", path)
+
+    def _uses(self) -> dict[str, list[Use]]:
+        uses: dict[str, list[Use]] = {}
+        for use in (use for find in self.users for use in find()):
+            uses.setdefault(use.path, []).append(use)
+        return uses
+
+
+def _ref(path: str) -> str:
+    return f"secret {path}"
+
+
+def _unknown(path: str) -> NotFound:
+    return NotFound(f"There is no secret at '{path[:200]}'. See them all: portside secret list")
+
+
+def _has_value(row: sqlite3.Row | None) -> bool:
+    if row is None or row["source"] == "stored":
+        return row is not None and row["sealed"] is not None
+    name = wire.loads(row["reference"])[0]
+    if row["source"] == "env":
+        return bool(os.environ.get(name))
+    return row["source"] == "command" or os.path.isfile(os.path.expanduser(name))
+
+
+def _describe(path: str, row: sqlite3.Row | None, uses: dict[str, list[Use]]) -> Secret:
+    used = uses.get(path, [])
+    hosts = [*(wire.loads(row["hosts"]) if row else []), *(h for use in used for h in use.hosts)]
+    reference = wire.loads(row["reference"]) if row else []
+    return Secret(
+        path=path,
+        source=row["source"] if row else "stored",
+        has_value=_has_value(row),
+        used_by=[use.by for use in used],
+        hosts=list(dict.fromkeys(hosts)),
+        description=row["description"] if row else "",
+        updated_at=clock.moment(row["updated_at"]) if row else None,
+        reference=(reference[0] if len(reference) == 1 else shlex.join(reference)) or None,
+        visible="Agents are not sandboxed, so one that uses it is given the value."
+        if used
+        else None,
+    )
+
+
+def _check_reference(origin: Origin) -> list[str]:
+    first = origin.reference[0].strip() if origin.reference else ""
+    if origin.source == "env" and not re.fullmatch(r"[A-Za-z_]\w{0,100}", first, re.ASCII):
+        raise Invalid("Give the variable's name, such as GITHUB_TOKEN, not its value.", field="env")
+    if origin.source == "file" and not os.path.isabs(os.path.expanduser(first)):
+        raise Invalid("Give the file's full path, starting with / or ~/.", field="file")
+    if not first or "\0" in "".join(origin.reference):
+        raise Invalid("The command must start with a program's name.", field=origin.source)
+    return [first, *origin.reference[1:]]
+
+
+async def _fetch(source: Source, reference: list[str]) -> str:
+    if source == "env":
+        return os.environ[reference[0]]
+    if source == "file":
+        data = _read(os.path.expanduser(reference[0]))
+    else:
+        output = await programs.run(reference, _COMMAND_SECONDS)
+        if output.failure:
+            raise Conflict(f"Its command {reference[0]} {output.failure}.")
+        data = output.stdout
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
+    except UnicodeDecodeError:
+        raise Conflict("Its value is not UTF-8 text.") from None
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(2 * values.MAX_VALUE)
+    except OSError as error:
+        raise Conflict(f"Its file {path} cannot be read: {error.strerror}.") from None

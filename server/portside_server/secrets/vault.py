@@ -1,0 +1,158 @@
+"""Encryption at rest: AES-256-GCM under one master key, kept in the desktop keyring or a file.
+
+The database remembers where the key is and how to recognise it. While anything is sealed, a key
+that is missing or different is an error, and never a reason to make a new one.
+"""
+
+import asyncio
+import hashlib
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Literal
+
+from ..errors import Conflict
+from ..store import Database
+
+Preference = Literal["auto", "keyring", "file"]
+
+_SERVICE = "Portside master key"
+_KEYRING_SECONDS = 120  # it may be asking the person to unlock it
+_NONCE = 12
+
+
+def _fingerprint(key: bytes) -> str:
+    return hashlib.sha256(b"portside master key" + key).hexdigest()[:32]
+
+
+def _has_desktop() -> bool:
+    screen = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    return sys.platform == "darwin" or bool(screen and os.environ.get("DBUS_SESSION_BUS_ADDRESS"))
+
+
+def _ask_keyring(name: str, new: str | None = None) -> str | None:
+    import keyring
+
+    if new:
+        keyring.set_password(_SERVICE, name, new)
+    return keyring.get_password(_SERVICE, name)
+
+
+class Vault:
+    def __init__(self, database: Database, key_file: Path, preference: Preference) -> None:
+        self._database = database
+        self._file = key_file
+        self._preference = preference
+        self._unlocking = asyncio.Lock()
+        self._from_keyring: bytes | None = None
+
+    @property
+    def _record(self) -> list[str]:
+        """Where the key is and its fingerprint, once there is one."""
+        sql = "SELECT value FROM facts WHERE name = 'master_key'"
+        return str(self._database.value(sql) or "").split()
+
+    @property
+    def place(self) -> str | None:
+        if not (record := self._record):
+            return None
+        return "the desktop keyring" if record[0] == "keyring" else str(self._file)
+
+    async def seal(self, path: str, value: str) -> bytes:
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        nonce = os.urandom(_NONCE)
+        return nonce + AESGCM(await self.key()).encrypt(nonce, value.encode(), path.encode())
+
+    async def unseal(self, path: str, sealed: bytes) -> str:
+        from cryptography.exceptions import InvalidTag
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        cipher = AESGCM(await self.key())
+        try:
+            return cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], path.encode()).decode()
+        except (InvalidTag, ValueError):
+            raise Conflict(
+                f"The stored value of {path} is damaged. Set it again: portside secret set {path}"
+            ) from None
+
+    async def problem(self) -> str | None:
+        """Why the sealed values cannot be opened, if they cannot."""
+        try:
+            if self._anything_sealed():
+                await self.key()
+        except Conflict as problem:
+            return problem.detail
+        return None
+
+    async def key(self) -> bytes:
+        async with self._unlocking:
+            if not (record := self._record):
+                return await self._create()
+            key, why = await self._fetch(*record)
+            if key and _fingerprint(key) == record[1]:
+                self._from_keyring = key if record[0] == "keyring" else None
+                return key
+            if not self._anything_sealed():
+                return await self._create()
+            raise Conflict(
+                f"The master key in {self.place} {why or 'is not the one that sealed the secrets'}"
+                ", so they can be neither used nor changed. Nothing was overwritten. Put the key "
+                "back; or, if it is lost for good, drop the stored values and enter them again: "
+                "portside secret reset"
+            )
+
+    def forget(self) -> None:
+        self._database.execute("DELETE FROM facts WHERE name = 'master_key'")
+        self._from_keyring = None
+
+    def _anything_sealed(self) -> bool:
+        return bool(self._database.one("SELECT 1 FROM secrets WHERE sealed IS NOT NULL LIMIT 1"))
+
+    async def _fetch(self, place: str, fingerprint: str) -> tuple[bytes | None, str]:
+        try:
+            if place != "keyring":
+                text: str | None = self._file.read_text("utf-8-sig")
+            elif self._from_keyring:
+                return self._from_keyring, ""
+            else:
+                text = await self._keyring(fingerprint)
+            return (bytes.fromhex(text), "") if text else (None, "is missing")
+        except FileNotFoundError:
+            return None, "is missing"
+        except ValueError:
+            return None, "is damaged"
+        except Exception as error:  # each keyring has errors of its own
+            return None, f"cannot be read ({error or type(error).__name__})"
+
+    async def _keyring(self, name: str, new: str | None = None) -> str | None:
+        return await asyncio.wait_for(asyncio.to_thread(_ask_keyring, name, new), _KEYRING_SECONDS)
+
+    async def _create(self) -> bytes:
+        key, place = os.urandom(32), "file"
+        if self._preference == "keyring" or (self._preference == "auto" and _has_desktop()):
+            try:
+                if await self._keyring(_fingerprint(key), key.hex()) != key.hex():
+                    raise LookupError("it did not keep the key")
+                place, self._from_keyring = "keyring", key
+            except Exception as error:
+                if self._preference == "keyring":
+                    raise Conflict(
+                        f"The desktop keyring cannot be used ({error or type(error).__name__}). "
+                        'Unlock it, or set master_key = "file" in config.toml.'
+                    ) from None
+        if place == "file":
+            self._write(key)
+        with self._database:
+            record = f"{place} {_fingerprint(key)}"
+            self._database.execute("REPLACE INTO facts VALUES ('master_key', ?)", record)
+        return key
+
+    def _write(self, key: bytes) -> None:
+        if self._file.exists():  # it may open some other copy of the database
+            self._file.rename(f"{self._file}.{time.time_ns()}.old")
+        with open(os.open(self._file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+            file.write(key.hex() + "\n")
+            file.flush()
+            os.fsync(file.fileno())

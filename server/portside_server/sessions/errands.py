@@ -1,0 +1,59 @@
+"""What Portside's own harnesses ask of the daemon, as `_portside/…` requests.
+
+An errand is in the session's state until it is answered, and a new daemon runs it again.
+"""
+
+from typing import TYPE_CHECKING
+
+from .. import permissions, wire
+from ..inbox import Inbox
+from ..permissions import Action, Rules
+from ..projects import Projects
+from ..tools import Context, Tools
+from ..wire import Json
+from .state import Errand
+
+if TYPE_CHECKING:
+    from .session import Session
+
+
+class Errands:
+    def __init__(self, inbox: Inbox, rules: Rules, projects: Projects, tools: Tools) -> None:
+        self._inbox = inbox
+        self._rules = rules
+        self._projects = projects
+        self._tools = tools
+
+    async def run(self, session: "Session", number: int, errand: Errand) -> Json:
+        """Returns the outcome."""
+        params = errand.params
+        if errand.method == "_portside/check":
+            return {"result": {"denied": self._denied(session, wire.mapping(params, "toolCall"))}}
+        if errand.method == "_portside/notice":
+            title, summary = wire.string(params, "title"), wire.string(params, "summary")
+            self._inbox.tell(session.sender, title or "Failed", summary, status="failed")
+            return {"result": {}}
+        if errand.method == "_portside/tools/list":
+            return {"result": {"tools": self._tools.definitions()}}
+        if errand.method == "_portside/tools/call":
+
+            def opened(item: str) -> None:
+                with session.step() as machine:
+                    machine.errand_asks(number, item)
+
+            context = Context(session.sender, errand.item or None, opened)
+            name, arguments = wire.string(params, "name"), wire.mapping(params, "arguments")
+            return {"result": await self._tools.call(context, name, arguments)}
+        return wire.failure(wire.METHOD_NOT_FOUND, f"Portside does not offer {errand.method}.")
+
+    def drop(self, item: str, by: str) -> None:
+        if item and self._inbox.get(item).closed_at is None:
+            self._inbox.withdraw(item, "Withdrawn", by)
+
+    def _denied(self, session: "Session", call: Json) -> str | None:
+        if session.project is None:
+            return None
+        project = self._projects.by_id(session.project)
+        rules = self._rules.applying(project, session.agent)
+        verdict = permissions.decide(Action.of(call, session.folder), rules, "ask", project.folder)
+        return f"Denied in Portside {verdict.by}." if verdict and verdict.effect == "deny" else None
