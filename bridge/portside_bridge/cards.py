@@ -22,8 +22,13 @@ def tool_call(call: Json) -> str:
     import json
 
     given = call.get("rawInput")
-    if isinstance(given, dict) and isinstance(command := given.get("command"), str):
-        return "$ " + visible(command)
+    command = mapping(given).get("command")
+    if isinstance(command, str) and call.get("kind") in (None, "execute"):
+        rest = (
+            item for item in mapping(given).items() if item[0] not in ("command", "description")
+        )
+        more = "".join(f"\n  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in rest)
+        return "$ " + visible(command + more)
     lines = []
     for diff in entries(call.get("content")):
         if diff.get("type") == "diff":

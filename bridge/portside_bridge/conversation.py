@@ -30,6 +30,7 @@ class Conversation:
         self._mid_line = False
         self._tools: dict[str, Json] = {}
         self._questions: deque[Json] = deque()
+        self._printed = ""  # the question that a typed answer is about
         self._replies: dict[int, Json] = {}
         self._unawaited: set[int] = set()
         self.at_keyboard = False
@@ -170,10 +171,12 @@ class Conversation:
             return
         params = self._questions[0]["params"]
         if "toolCall" in params:
-            call = self._tools.get(params["toolCall"].get("toolCallId"), {}) | params["toolCall"]
-            detail = cards.tool_call(call)
-            title = "Run this command?" if detail.startswith("$") else f"Allow {call.get('title')}?"
-            how = "   ".join(f"[{key}] {option['name']}" for key, option in self._options().items())
+            given = {k: v for k, v in cards.mapping(params["toolCall"]).items() if v is not None}
+            call = self._tools.get(str(given.get("toolCallId")), {}) | given
+            detail, name = cards.tool_call(call), call.get("title", "this tool")
+            title = "Run this command?" if detail.startswith("$") else f"Allow {name}?"
+            options = self._options().items()
+            how = "   ".join(f"[{key}] {each.get('name') or each['kind']}" for key, each in options)
         else:
             title = params["message"]
             detail = terminal.visible(params.get("url", "")) or cards.form(
@@ -189,6 +192,7 @@ class Conversation:
         if detail:
             print(terminal.indent(detail, 2), file=sys.stderr)
         self.aside(terminal.visible(how), "bold")
+        self._printed = self._questions[0]["id"]
 
     def _options(self) -> dict[str, Json]:
         options = cards.entries(self._questions[0]["params"].get("options"))[::-1]
@@ -202,17 +206,21 @@ class Conversation:
         return shown
 
     def _typed(self, line: str) -> None:
-        if not (self.at_keyboard and self._questions and self._options()):
-            if self._on_line and line.strip():
-                self._on_line(line)
-            return
-        word = {"yes": "y", "always": "a", "no": "n"}.get(
-            line.strip().lower(), line.strip().lower()
-        )
-        if option := self._options().get(word):
-            outcome = {"outcome": "selected", "optionId": option["optionId"]}
-            self._send(id=self._questions.popleft()["id"], result={"outcome": outcome})
-        self._put_question()
+        word = line.strip().lower()
+        key = {"yes": "y", "always": "a", "no": "n"}.get(word, word)
+        shown = bool(self._questions) and self._questions[0]["id"] == self._printed
+        if self.at_keyboard and shown and self._options():
+            if option := self._options().get(key):
+                outcome = {"outcome": "selected", "optionId": option.get("optionId")}
+                self._send(id=self._questions.popleft()["id"], result={"outcome": outcome})
+                self._printed = ""
+            self._put_question()
+        elif self.at_keyboard and self._printed and word in _KEYS:
+            self._printed = ""
+            self.aside("That request was already closed.")
+        elif self._on_line and word:
+            self._printed = ""
+            self._on_line(line)
 
 
 def _explain(error: Json) -> str:

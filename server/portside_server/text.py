@@ -6,7 +6,8 @@ def clip(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int) -> str:
-    return clip(" ".join(text[: limit * 8].split()), limit)
+    start, more = text[: limit * 8], bool(text[limit * 8 :].strip())
+    return clip(" ".join(start.split()) + " …" * more, limit)
 
 
 def join_surrogates(text: str) -> str:

@@ -134,6 +134,13 @@ class Agent:
         started = [subprocess.Popen(command, start_new_session=apart) for apart in (False, True)]
         self.step_say(json.dumps([os.getpid(), *(child.pid for child in started)]))
 
+    def step_reverse(self, variable):
+        self.step_say(json.dumps(os.environ.get(variable, "")[::-1]))
+
+    def step_leak(self, variable):
+        self.step_stderr(os.environ[variable])
+        self.step_say(os.environ[variable])
+
     def step_exit(self, status):
         os._exit(status)
 

@@ -1,7 +1,9 @@
+import json
 import os
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 from .. import terminal
 from ..api import Api, Json, path, present
@@ -17,25 +19,54 @@ def configure(parser: Parser) -> None:
     for verb in (adding, changing, parser.verb("rm", "remove an agent", remove)):
         verb.in_project().add_argument("name", metavar="NAME")
     for verb in (adding, changing):
-        verb.add_argument("--harness", help="one of those that `portside doctor` lists")
+        verb.add_argument("--harness", help="one of those in `portside harness list`")
+        access = verb.add_mutually_exclusive_group()
+        access.add_argument("--provider", help="by default, a login or the first that fits")
+        access.add_argument("--account", help="a subscription login")
+        verb.add_argument("--model", help="by default, the provider's first or the harness's own")
+        verb.add_argument("--secret", action="append", metavar="ENV=PATH", help="give it a secret")
+        verb.add_argument(
+            "--hook", action="append", metavar="EVENT[:MATCHER]=COMMAND", help="for Claude Code"
+        )
+        verb.add_argument("--skill", action="append", metavar="NAME", help="for Claude Code")
+        verb.add_argument("--subagents", metavar="FILE", help="their definitions, as JSON")
         verb.add_argument("--permissions", choices=("ask", "accept-edits", "bypass"))
         verb.add_argument("--sandbox", choices=("auto", "bwrap", "podman", "none"))
         verb.epilog = "After --, give the command of any program that speaks ACP on stdio."
+    changing.epilog = f"{adding.epilog} A list replaces the one before, and '' clears a setting."
 
 
 def print_agents(project: Json) -> None:
     terminal.table(
-        ("NAME", "PERMISSIONS", "SANDBOX", "RUNS"),
+        ("NAME", "PERMISSIONS", "SANDBOX", "USES", "RUNS"),
         (
             (
                 agent["name"] + " (default)" * (agent["name"] == project["defaultAgent"]),
                 agent["permissions"],
                 agent["sandbox"] if agent["sandboxed"] else "none",
+                " ".join(v for k, v in agent["models"][0].items() if k != "harness"),
                 shlex.join(agent["command"]) or agent["models"][0]["harness"],
             )
             for agent in project["agents"]
         ),
     )
+    for problem in (problem for agent in project["agents"] for problem in agent["problems"]):
+        terminal.say(f"! {problem}")
+
+
+def _pairs(words: list[str] | None, example: str) -> list[tuple[str, str]] | None:
+    if not all("=" in word for word in words or [] if word):
+        raise Failure(f"Write it like: {example}", USAGE)
+    return None if words is None else [word.partition("=")[::2] for word in words if word]
+
+
+def _subagents(file: str | None) -> object:
+    if not file:
+        return None if file is None else {}
+    try:
+        return json.loads(Path(file).read_bytes())
+    except (OSError, ValueError) as error:
+        raise Failure(f"{file} cannot be read as JSON: {error}.", USAGE) from None
 
 
 def list_agents(arguments: Arguments) -> None:
@@ -53,7 +84,21 @@ def _settings(arguments: Arguments) -> Json:
             command[0] = os.path.abspath(os.path.expanduser(command[0]))
         if not shutil.which(command[0]):
             print(f"warning: '{terminal.plain(command[0])}' was not found here.", file=sys.stderr)
+    secrets = _pairs(arguments.secret, "--secret GITHUB_TOKEN=github/token")
+    hooks = _pairs(arguments.hook, "--hook 'PostToolUse:Edit=make format'")
+    chosen = arguments.provider is not None or arguments.account is not None
     return present(
+        provider=arguments.provider or ("" if chosen else None),
+        account=arguments.account or ("" if chosen else None),
+        model=arguments.model,
+        secrets=None if secrets is None else {name: {"secret": at} for name, at in secrets},
+        hooks=hooks
+        and [
+            {"event": when.partition(":")[0], "matcher": when.partition(":")[2], "command": command}
+            for when, command in hooks
+        ],
+        skills=arguments.skill and list(filter(None, arguments.skill)),
+        subagents=_subagents(arguments.subagents),
         harness=arguments.harness,
         permissions=arguments.permissions,
         sandbox=arguments.sandbox,

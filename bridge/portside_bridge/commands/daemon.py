@@ -63,5 +63,6 @@ def stop(arguments: Arguments) -> None:
             raise Failure(f"The daemon has not stopped. End it with: kill -9 {process['pid']}")
         time.sleep(0.02)
     left = f" {terminal.count(len(running), 'agent')} will run on until it is back." * bool(running)
+    left += " To end those too, start it and use: portside daemon stop --agents" * bool(running)
     result = {"running": False, "agentsRunning": len(running)}
     return terminal.report(arguments.json, result, f"Stopped.{left}")

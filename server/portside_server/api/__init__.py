@@ -5,13 +5,24 @@ from functools import partial
 from starlette.routing import BaseRoute, WebSocketRoute
 
 from ..services import Services
-from . import harnesses, inbox, projects, providers, rules, secrets, sessions, sockets, system
+from . import (
+    controls,
+    harnesses,
+    inbox,
+    projects,
+    providers,
+    rules,
+    secrets,
+    sessions,
+    sockets,
+    system,
+)
 from .acp import endpoint
 from .routing import Operation, mount
 
 
 def operations() -> list[Operation]:
-    modules = (system, inbox, sessions, projects, rules, harnesses, providers, secrets)
+    modules = (system, inbox, sessions, controls, projects, rules, harnesses, providers, secrets)
     return [operation for module in modules for operation in module.router.operations]
 
 

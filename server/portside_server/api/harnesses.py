@@ -6,7 +6,7 @@ import msgspec
 
 from ..projects import Harness
 from ..services import Services
-from .routing import Call, Input, Router
+from .routing import Call, Paged, Router
 
 router = Router()
 
@@ -26,7 +26,7 @@ class HarnessView(msgspec.Struct, rename="camel"):
     problems: list[str]
 
 
-class HarnessQuery(Input):
+class HarnessQuery(Paged):
     versions: bool = False
 
 
@@ -58,4 +58,4 @@ async def views(services: Services, *, versions: bool) -> list[HarnessView]:
 @router("GET", "/harnesses")
 async def list_harnesses(call: Call, query: HarnessQuery) -> list[HarnessView]:
     """The kinds of agent, and whether each is installed. `versions` runs each one to ask."""
-    return await views(call.services, versions=query.versions)
+    return query.page(await views(call.services, versions=query.versions), "name")

@@ -10,7 +10,7 @@ from ..projects.projects import check_folder
 from ..secrets import SecretRef
 from ..services import Services
 from ..wire import Json
-from .routing import Call, Input, Router, given
+from .routing import Call, Input, Paged, Router, given
 
 router = Router()
 
@@ -50,7 +50,7 @@ class ProjectView(msgspec.Struct, rename="camel", omit_defaults=True):
     description: str | None = None
 
 
-class ProjectQuery(Input):
+class ProjectQuery(Paged):
     folder: str | None = None
 
 
@@ -96,6 +96,7 @@ def agent_view(services: Services, project: Project, agent: Agent) -> AgentView:
     model = Model(settings.harness or "custom", settings.provider, settings.account, settings.model)
     try:
         access = services.models.choose(project, settings)
+        services.launcher.locate(agent, project.folder)
     except Problem as problem:
         problems.append(problem.detail)
     else:
@@ -136,7 +137,8 @@ def list_projects(call: Call, query: ProjectQuery) -> list[ProjectView]:
     """Most recently used first. With `folder`: only the project that it lies in, if any."""
     projects = call.services.projects
     found = [projects.containing(check_folder(query.folder))] if query.folder else projects.all()
-    return [project_view(call.services, project) for project in found if project]
+    page = query.page([project for project in found if project], "id")
+    return [project_view(call.services, project) for project in page]
 
 
 @router("POST", "/projects", status=201)

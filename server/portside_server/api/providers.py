@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from ..errors import Conflict, Invalid, suggest
+from ..errors import Invalid, suggest
 from ..providers import Account, Model, Provider, ProviderFile
 from ..providers.results import Result
 from ..services import Services
-from .routing import Call, Input, Router
+from .routing import Call, Input, Paged, Router
 
 router = Router()
 
@@ -119,7 +119,7 @@ def account_view(services: Services, account: Account) -> AccountView:
 
 
 @router("GET", "/provider-templates")
-def list_templates(call: Call) -> list[Template]:
+def list_templates(call: Call, query: Paged) -> list[Template]:
     """Starting points for well-known services and servers."""
     return [
         Template(
@@ -130,14 +130,15 @@ def list_templates(call: Call) -> list[Template]:
             each.file.key is not None,
             each.file.files,
         )
-        for each in call.services.providers.templates()
+        for each in query.page(call.services.providers.templates(), "name")
     ]
 
 
 @router("GET", "/providers")
-def list_providers(call: Call) -> list[ProviderView]:
+def list_providers(call: Call, query: Paged) -> list[ProviderView]:
     """`key` says only where the key is kept. A broken file is listed with its problem."""
-    return [provider_view(call.services, each) for each in call.services.providers.all()]
+    page = query.page(call.services.providers.all(), "name")
+    return [provider_view(call.services, each) for each in page]
 
 
 @router("POST", "/providers", status=201)
@@ -178,20 +179,14 @@ def remove_provider(call: Call, provider: str) -> Removed:
 @router("POST", "/providers/{provider}/test")
 async def try_provider(call: Call, provider: str, body: Trial) -> list[Result]:
     """At each endpoint: lists the server's models, and has one of them answer a few tokens."""
-    from ..providers import probe
-
-    found = call.services.providers.get(provider)
-    if problems := call.services.providers.problems(found):
-        raise Conflict(" ".join(problems))
-    path = found.file.secret
-    key = await call.services.secrets.value(path, f"The provider {found.name}") if path else ""
-    return await probe.test(found, key, body.model)
+    return await call.services.providers.test(provider, body.model)
 
 
 @router("GET", "/accounts")
-def list_accounts(call: Call) -> list[AccountView]:
+def list_accounts(call: Call, query: Paged) -> list[AccountView]:
     """Subscription logins."""
-    return [account_view(call.services, each) for each in call.services.accounts.all()]
+    page = query.page(call.services.accounts.all(), "name")
+    return [account_view(call.services, each) for each in page]
 
 
 @router("POST", "/accounts", status=201)

@@ -16,19 +16,33 @@ from starlette.routing import Route
 
 from .. import wire
 from ..access import Caller, Role
-from ..errors import Invalid, TooLarge, suggest
+from ..errors import Invalid, NotFound, TooLarge, suggest
 from ..services import Services
 from . import guard
 
 MAX_BODY = 1024 * 1024
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
+Entry = TypeVar("Entry")
 Limit = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 Words = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
 
 class Input(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     pass
+
+
+class Paged(Input):
+    """For the short lists, which come whole unless a limit is given."""
+
+    limit: Limit | None = None
+    before: str | None = None
+
+    def page(self, entries: list[Entry], key: str) -> list[Entry]:
+        keys = [getattr(entry, key) for entry in entries]
+        if self.before is not None and self.before not in keys:
+            raise NotFound(f"'before' must be the {key} of an entry in this list.", field="before")
+        return entries[0 if self.before is None else keys.index(self.before) + 1 :][: self.limit]
 
 
 @dataclass(frozen=True)

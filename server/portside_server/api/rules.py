@@ -3,12 +3,12 @@
 from ..errors import Invalid
 from ..permissions import Rule, Test
 from ..permissions.rules import Effect, Match
-from .routing import Call, Input, Router
+from .routing import Call, Input, Paged, Router
 
 router = Router()
 
 
-class RuleQuery(Input):
+class RuleQuery(Paged):
     project: str | None = None
 
 
@@ -25,7 +25,7 @@ class NewRule(Input):
 def list_rules(call: Call, query: RuleQuery) -> list[Rule]:
     """All rules, or those that apply in one project."""
     project = call.services.projects.get(query.project) if query.project else None
-    return call.services.rules.all(project)
+    return query.page(call.services.rules.all(project), "id")
 
 
 @router("POST", "/rules", status=201)

@@ -4,7 +4,7 @@ import msgspec
 
 from ..errors import Invalid
 from ..secrets import Origin, Secret
-from .routing import Call, Input, Router
+from .routing import Call, Input, Paged, Router
 
 router = Router()
 
@@ -23,9 +23,9 @@ class Dropped(msgspec.Struct):
 
 
 @router("GET", "/secrets")
-def list_secrets(call: Call) -> list[Secret]:
+def list_secrets(call: Call, query: Paged) -> list[Secret]:
     """Also those that something refers to and that have no value yet."""
-    return call.services.secrets.all()
+    return query.page(call.services.secrets.all(), "path")
 
 
 @router("PUT", "/secrets/{path:path}")

@@ -114,7 +114,7 @@ async def list_sessions(call: Call, query: SessionQuery) -> list[SessionView]:
         project=call.services.projects.get(query.project).id if query.project else None,
         status=query.state,
         search=query.q,
-        before=query.before,
+        before=query.before and sessions.catalogue.get(query.before).id,
         limit=query.limit,
     )
     return [_view(call, summary) for summary in found]

@@ -12,7 +12,7 @@ from ..access import LOGIN_SECONDS, Credential, Role
 from ..projects.names import check_name
 from ..sessions import Status
 from ..wire import Json
-from .routing import Call, Input, Router
+from .routing import Call, Input, Paged, Router
 
 router = Router()
 
@@ -98,9 +98,9 @@ def start_login(call: Call) -> Login:
 
 
 @router("GET", "/tokens")
-def list_tokens(call: Call) -> list[Credential]:
+def list_tokens(call: Call, query: Paged) -> list[Credential]:
     """Browser logins and limited tokens, without their values."""
-    return call.services.access.all()
+    return query.page(call.services.access.all(), "id")
 
 
 @router("POST", "/tokens", status=201)

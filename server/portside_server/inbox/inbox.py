@@ -69,6 +69,8 @@ class Inbox:
                 "Wait until some are answered."
             )
         content = self._content(title, summary, detail)
+        content["plain"] = kind is Kind.PERMISSION and not detail.get("unshown")
+        content["command"] = content["plain"] and "command" in detail
         return self._add(sender, kind=kind, state=State.OPEN, topic=topic, ref=ref, **content)
 
     def tell(
@@ -86,13 +88,15 @@ class Inbox:
         content = self._content(title, summary, detail or {}) | {"status": status}
         ref = ref or content["title"]
         earlier = self._database.one(
-            "SELECT id, repeats FROM items "
+            "SELECT id, repeats, status FROM items "
             "WHERE sender = ? AND ref = ? AND state = 'notice' AND archived = 0",
             sender.key,
             ref,
         )
         if earlier is None:
             return self._add(sender, kind=Kind.NOTICE, state=State.NOTICE, ref=ref, **content)
+        if status != earlier["status"]:  # what was snoozed is not this
+            content["snoozed_until"] = None
         self._update(earlier["id"], read=False, repeats=earlier["repeats"] + 1, **content)
         return str(earlier["id"])
 

@@ -39,10 +39,15 @@ class Sender:
 
 
 class Answer(msgspec.Struct, rename="camel", omit_defaults=True, forbid_unknown_fields=True):
-    """`allow` or `deny` for a permission; `answer` or `deny` for a question."""
+    """`allow` or `deny` for a permission; `answer` or `deny` for a question.
+
+    `content` is a form's values or, with `allow`, the fields to change in the tool's input.
+    `interrupt`, with `deny`, also ends the agent's turn.
+    """
 
     action: Literal["allow", "deny", "answer"]
     always: bool = False
+    interrupt: bool = False
     message: str | None = None
     option_id: str | None = None
     text: str | None = None
@@ -61,6 +66,8 @@ class Item(msgspec.Struct, rename="camel", omit_defaults=True):
     read: bool
     archived: bool
     repeats: int
+    command: bool = False  # the summary is a command, and the request has no other input
+    plain: bool = False  # the title and summary say what is asked, so a list may offer Allow
     status: Status | None = None
     session_id: str | None = None
     project: str | None = None
@@ -85,6 +92,8 @@ class Item(msgspec.Struct, rename="camel", omit_defaults=True):
             read=bool(row["read"]),
             archived=bool(row["archived"]),
             repeats=row["repeats"],
+            command=bool(row["command"]),
+            plain=bool(row["plain"]),
             status=row["status"],
             session_id=row["session"],
             project=row["project_name"],

@@ -1,5 +1,6 @@
 """Reading the inbox."""
 
+import re
 import sqlite3
 from dataclasses import dataclass
 from enum import StrEnum
@@ -34,7 +35,7 @@ _VIEWS = {
 _INDEXES = {View.OPEN: "INDEXED BY items_open", View.SNOOZED: "INDEXED BY items_snoozed"}
 _COLUMNS = """
     id, kind, state, source, name, sender, topic, ref, title, summary, status, session, at, read,
-    archived, repeats, snoozed_until, outcome, closed_by, closed_at, answer,
+    archived, command, plain, repeats, snoozed_until, outcome, closed_by, closed_at, answer,
     (SELECT name FROM projects WHERE id = items.project) AS project_name
 """
 
@@ -60,7 +61,7 @@ def find(database: Database, wanted: Filter) -> list[Item]:
         "session = ?": wanted.session,
         "sender = ?": wanted.sender,
         "+id IN (SELECT rowid FROM items_text WHERE items_text MATCH ?)": (
-            match_expression(wanted.search) if wanted.search.strip() else None
+            _match(database, wanted.search) if wanted.search.strip() else None
         ),
         f"({time}, id) < (SELECT {time}, id FROM items WHERE id = ?)": wanted.before,
     }
@@ -72,6 +73,20 @@ def find(database: Database, wanted: Filter) -> list[Item]:
         wanted.limit,
     )
     return [Item.of(row) for row in rows]
+
+
+def _match(database: Database, typed: str) -> str:
+    """A word may also be in a project's name. The index holds its id, which a rename keeps."""
+    names = {
+        project: " " + " ".join(re.findall(r"[^\W_]+", name.casefold())) + " "
+        for project, name in database.execute("SELECT id, name FROM projects")
+    }
+    terms = []
+    for words, star in re.findall(r'"([^"]*)"(\*?)', match_expression(typed)):
+        sought = f" {words.casefold()}{'' if star else ' '}"
+        projects = "".join(f' OR project: "{n}"' for n, name in names.items() if sought in name)
+        terms.append(f'(- project: "{words}"{star}{projects})')
+    return " AND ".join(terms)
 
 
 def row(database: Database, item_id: str) -> sqlite3.Row:

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .. import wire
 from ..wire import Json
@@ -13,6 +13,12 @@ _PATH_KEYS = (
     *("file_path", "filePath", "filepath", "notebook_path", "path"),
     *("source", "destination", "old_path", "new_path", "move_path", "movePath"),
 )
+# Input that changes nothing about what a call does, and input that its diff shows.
+_INCIDENTAL = {"description", "justification", "timeout", "timeout_ms", "call_id", "turn_id"}
+_INCIDENTAL |= {"run_in_background", "yield_time_ms", "max_output_tokens", "offset", "limit"}
+_IN_DIFF = {"content", "old_string", "new_string", "oldString", "newString", "edits", "diff"}
+_IN_DIFF |= {"changes", "files", "patchText", "instruction"}
+_MOST_PATH_CHARACTERS = 20_000
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,8 @@ class Action:
     command: str
     paths: tuple[str, ...]
     url: str
+    # The input that the fields above, and the call's diffs, do not show.
+    unshown: Json = field(default_factory=dict)
 
     @classmethod
     def of(cls, call: Json, folder: str) -> "Action":
@@ -38,13 +46,28 @@ class Action:
             *(wire.string(each, key) for each in inputs for key in _PATH_KEYS),
         ]
         paths = (os.path.join(folder, os.path.expanduser(p.replace("\0", ""))) for p in named if p)
+        shown = {"command", "cmd"} if kind == "execute" else {*_PATH_KEYS, "url"}
+        if any(part.get("type") == "diff" for part in wire.objects(call, "content")):
+            shown |= _IN_DIFF
+        raw = call.get("rawInput")
+        unshown = {
+            key: value
+            for key, value in (given if isinstance(raw, dict) else {"input": raw}).items()
+            if key not in shown | _INCIDENTAL and value not in (None, False, "", [], {}, folder)
+        }
         return cls(
             kind=kind if kind in KINDS else "other",
             title=title,
             command=str(command or title) if kind == "execute" else "",
             paths=() if kind == "execute" else tuple(dict.fromkeys(paths)),
             url=wire.string(given, "url"),
+            unshown=unshown,
         )
+
+    @property
+    def too_wide(self) -> bool:
+        """So many paths that following them all would stall the daemon."""
+        return sum(map(len, self.paths)) > _MOST_PATH_CHARACTERS
 
     @property
     def text(self) -> str:

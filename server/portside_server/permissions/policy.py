@@ -16,6 +16,8 @@ class Verdict:
 
 def decide(action: Action, rules: list[Rule], mode: Permissions, project: str) -> Verdict | None:
     """None means: ask."""
+    if action.too_wide:
+        return None
     covering = [rule for rule in rules if rule.test.covers(action, project)]
     if covering:
         rule = min(covering, key=lambda rule: rule.effect != "deny")
@@ -28,8 +30,10 @@ def decide(action: Action, rules: list[Rule], mode: Permissions, project: str) -
 
 def rule_for(action: Action, effect: Effect, project: str) -> Test | None:
     """The rule that "always" makes of an action, if there is anything to know it by again."""
-    if action.kind == "switch_mode" or not action.text:
+    if action.kind == "switch_mode" or not action.text or action.too_wide:
         return None
+    if effect == "allow" and action.kind == "execute" and action.unshown:
+        return None  # the command's text is not all that it would be allowing
     if effect == "allow":
         if prefix := commands.routine_prefix(action.command):
             return Test(effect, "execute", "prefix", prefix)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from .. import clock
+from .. import clock, wire
 from ..errors import Invalid, NotFound
 from ..projects import Project
 from ..store import Changes, Database, Topic
@@ -40,13 +40,17 @@ class Test(msgspec.Struct, frozen=True):
 
     def covers(self, action: Action, project: str) -> bool:
         allowing = self.effect == "allow"
-        if self.kind not in ("any", action.kind):
+        if self.kind not in ("any", action.kind) and (allowing or self.match != "prefix"):
             return False
+        if allowing and action.command and action.unshown and self.match != "any":
+            return False  # with another folder or environment, it is not the same command
         if self.match == "exact":
             return action.text == self.pattern
         if self.match == "prefix":
             test = commands.starts_with if allowing else commands.contains
-            return bool(action.command) and test(action.command, self.pattern)
+            # A tool of any kind may be given a command, and a denial holds for those too.
+            command = action.command or ("" if allowing else wire.string(action.unshown, "command"))
+            return bool(command) and test(command, self.pattern)
         if self.match == "path" and allowing:
             fits = (paths.allowed(path, self.pattern, project) for path in action.paths)
             return bool(action.paths) and all(fits)
@@ -146,8 +150,9 @@ def _check(test: Test) -> None:
             field="kind",
         )
     if (test.match == "any") != (not test.pattern.strip()):
-        needs = "takes no pattern" if test.match == "any" else "needs a pattern"
-        raise Invalid(f"A rule that matches '{test.match}' {needs}.", field="pattern")
+        every_use = "A rule for every use of a tool takes no pattern. Leave it empty."
+        missing = "This rule needs a pattern: the command, text or path that it covers."
+        raise Invalid(every_use if test.match == "any" else missing, field="pattern")
     if test.match == "prefix" and test.kind not in ("any", "execute"):
         raise Invalid("Only commands are matched by prefix. Match files by path.", field="kind")
     if test.match == "path" and test.kind == "execute":

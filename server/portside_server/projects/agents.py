@@ -171,4 +171,7 @@ class Agents:
             variable: SecretRef(check_path(reference.secret, "secrets"))
             for variable, reference in settings.secrets.items()
         }
-        return msgspec.structs.replace(settings, secrets=secrets)
+        named = {name: getattr(settings, name) or "" for name in ("provider", "account", "model")}
+        tidied = {name: value.strip() or None for name, value in named.items()}
+        skills = settings.skills or None
+        return msgspec.structs.replace(settings, secrets=secrets, skills=skills, **tidied)

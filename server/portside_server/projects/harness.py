@@ -34,7 +34,8 @@ class Harness(msgspec.Struct):
     protocols: list[Protocol] = []
     hosts: list[str] = []
     credentials: list[str] = []
-    logins: list[str] = []
+    logins: list[str] = []  # files under the home folder, or $VARIABLES
+    needs_model: bool = False
     sign_in: str = ""
     setup_token: list[str] = []
     handover: Handover = msgspec.field(default_factory=Handover)
@@ -46,9 +47,10 @@ class Harness(msgspec.Struct):
     @property
     def signed_in(self) -> bool:
         """Judged by what exists. No login is ever read."""
-        keys = (name for name in self.credentials if re.search("KEY|TOKEN|_USE_", name))
-        files = (Path.home() / name.removeprefix("~/") for name in self.logins)
-        return any(map(os.environ.get, keys)) or any(map(os.path.exists, files))
+        return any(
+            os.environ.get(sign[1:]) if sign.startswith("$") else (Path.home() / sign).exists()
+            for sign in self.logins
+        )
 
 
 def _read(path: Path) -> Harness:

@@ -9,6 +9,8 @@ _NAME = re.compile(r"\w[\w.+-]{0,63}")
 
 def check_name(name: str, what: str) -> str:
     name = name.strip()
+    if not name:
+        raise Invalid("Enter a name.", field="name")
     if not _NAME.fullmatch(name):
         raise Invalid(
             f"'{name[:80]}' cannot name {what}. Use up to 64 letters, digits, dots, dashes and "

@@ -31,6 +31,8 @@ def check_folder(folder: str, field: str = "folder") -> str:
     """The real path of an existing folder."""
     if "\0" in folder:
         raise Invalid("A folder's path cannot hold a NUL character.", field=field)
+    if not folder.strip():
+        raise Invalid("Enter a folder.", field=field)
     path = os.path.expanduser(folder)
     if not os.path.isdir(path):
         path = os.path.expanduser(folder.strip())

@@ -61,6 +61,19 @@ class ModelAccess:
     def choose(self, project: Project | None, settings: AgentSettings) -> Access:
         """Raises the reason why the agent cannot have what its settings name."""
         harness = self._harnesses.get(settings.harness) if settings.harness else None
+        access = self._choose(project, settings, harness)
+        if harness and harness.needs_model and access.provider and not access.model(settings):
+            name = access.provider.name
+            raise Invalid(
+                f"{harness.title} must be told which model of the provider {name} to use. Name one "
+                f"for the agent or the provider; `portside provider test {name}` lists them.",
+                field="model",
+            )
+        return access
+
+    def _choose(
+        self, project: Project | None, settings: AgentSettings, harness: Harness | None
+    ) -> Access:
         if settings.provider and settings.account:
             raise Invalid("An agent uses a provider or an account, not both.", field="account")
         if harness is None or not harness.protocols:

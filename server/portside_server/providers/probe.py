@@ -13,7 +13,7 @@ from .. import wire
 from ..secrets import values
 from ..text import one_line
 from ..wire import Json
-from .providers import Provider
+from .files import ProviderFile
 from .results import Result
 
 _SECONDS = 60  # a local server may have to load its model first
@@ -113,11 +113,11 @@ async def _try(
     return Result(protocol, url, ok, detail, elapsed, models, status)
 
 
-async def test(provider: Provider, key: str, model: str | None) -> list[Result]:
+async def test(file: ProviderFile, key: str, model: str | None) -> list[Result]:
     """Redirects are not followed: the key goes only where the file says."""
     key = key and values.clean_key(key, "key")
-    model = model or next(iter(provider.file.model_ids), None)
+    model = model or next(iter(file.model_ids), None)
     trust = await asyncio.to_thread(ssl.create_default_context)
     async with httpx.AsyncClient(verify=trust, timeout=_SECONDS) as client:
-        endpoints = provider.file.endpoints.items()
+        endpoints = file.endpoints.items()
         return await asyncio.gather(*(_try(client, *each, key, model) for each in endpoints))

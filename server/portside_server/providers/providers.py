@@ -15,6 +15,7 @@ from ..secrets import Origin, SecretRef, Secrets, Use, values
 from ..store import Changes, Topic
 from . import files
 from .files import ProviderFile
+from .results import Result
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Providers:
         self.folder = folder
         self._changes = changes
         self._secrets = secrets
+        self._tested: dict[str, tuple[ProviderFile, list[Result]]] = {}
         secrets.users.append(self._uses)
 
     def templates(self) -> list[Provider]:
@@ -97,6 +99,24 @@ class Providers:
             raise Conflict(f"The file must be mended by hand first. {provider.broken}")
         return await self._save(provider, replace(provider.file, **changes), key, by)
 
+    async def test(self, name: str, model: str | None) -> list[Result]:
+        from . import probe
+
+        provider = self.get(name)
+        if problems := self.problems(provider):
+            raise Conflict(" ".join(problems))
+        path = provider.file.secret
+        key = await self._secrets.value(path, f"The provider {provider.name}") if path else ""
+        results = await probe.test(provider.file, key, model)
+        self._tested[provider.name] = (provider.file, results)
+        self._changes.publish(Topic.PROVIDERS)
+        return results
+
+    def last_test(self, provider: Provider) -> list[Result]:
+        """Unless its file has changed since."""
+        file, results = self._tested.get(provider.name, (None, []))
+        return results if file == provider.file else []
+
     def remove(self, name: str) -> str | None:
         """Returns the path of the key that went with it. A secret of the owner's own stays."""
         provider = self.get(name)
@@ -114,6 +134,7 @@ class Providers:
             file = replace(file, key=SecretRef(_own_secret(before.name)))
             origin = Origin("stored", [values.clean_key(key, "key")])
             await self._secrets.set(_own_secret(before.name), origin, by)
+            self._tested.pop(before.name, None)
         try:
             files.write(before.path, file, before.file)
         except OSError as error:

@@ -80,6 +80,11 @@ class Secrets:
     def has_value(self, path: str) -> bool:
         return _has_value(self._row(path))
 
+    def own_hosts(self, path: str) -> list[str]:
+        """Without those that come from its users."""
+        row = self._row(path)
+        return wire.loads(row["hosts"]) if row else []
+
     def variables(self) -> set[str]:
         """Those of the daemon's environment that hold a secret."""
         rows = self._database.execute("SELECT reference FROM secrets WHERE source = 'env'")
@@ -222,17 +227,18 @@ def _has_value(row: sqlite3.Row | None) -> bool:
 
 def _describe(path: str, row: sqlite3.Row | None, uses: dict[str, list[Use]]) -> Secret:
     used = uses.get(path, [])
+    source: Source = row["source"] if row else "stored"
     hosts = [*(wire.loads(row["hosts"]) if row else []), *(h for use in used for h in use.hosts)]
     reference = wire.loads(row["reference"]) if row else []
     return Secret(
         path=path,
-        source=row["source"] if row else "stored",
+        source=source,
         has_value=_has_value(row),
         used_by=[use.by for use in used],
         hosts=list(dict.fromkeys(hosts)),
         description=row["description"] if row else "",
         updated_at=clock.moment(row["updated_at"]) if row else None,
-        reference=(reference[0] if len(reference) == 1 else shlex.join(reference)) or None,
+        reference=(shlex.join if source == "command" else "".join)(reference) or None,
         visible="Agents are not sandboxed, so one that uses it is given the value."
         if used
         else None,

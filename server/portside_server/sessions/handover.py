@@ -29,6 +29,7 @@ def hand_over(
         "model": model or "",
         "models": provider.file.model_ids if provider else [],
         "home": str(home),
+        "user_home": str(Path.home()),
     }
     # Only the environment may hold the value. Elsewhere, a template that prints it is an error.
     private = {"key": (secret or _NO_KEY) if provider else "", "token": "" if provider else secret}

@@ -40,8 +40,8 @@ class Launcher:
     ) -> Program:
         """`files` is the session's own folder. There is no sandbox."""
         settings, needed_by = agent.settings, f"The agent {agent.name}"
-        harness = self._harnesses.get(settings.harness) if settings.harness else Harness()
-        command = _locate(agent, harness, folder)
+        harness = self._harness(agent)
+        command = self.locate(agent, folder)
         access = self._models.choose(project, settings)
         secret = await self._secrets.value(access.secret, needed_by) if access.secret else ""
         given = {
@@ -71,6 +71,26 @@ class Launcher:
         argv = guest.command(harness.guest) if harness.guest else argv
         return Program(argv, environment | {"PWD": folder}, folder, hidden)
 
+    def locate(self, agent: Agent, folder: str) -> list[str]:
+        """The agent's command, with its program's full path."""
+        harness = self._harness(agent)
+        if not os.path.isdir(folder):
+            raise AgentFailed(f"The session's folder {folder} is gone. Put it back to go on.")
+        if not (command := agent.settings.command or harness.command):
+            return []
+        name = os.path.expanduser(command[0])
+        path = shutil.which(os.path.join(folder, name) if os.sep in name else name)
+        if path is None:
+            if harness.install and not agent.settings.command:
+                advice = f"Install it with: {harness.install}"
+            else:
+                advice = f"Edit the agent, or run: portside agent set {agent.name} -- COMMAND"
+            place = "is missing or not executable" if os.sep in name else "is not on the PATH"
+            raise AgentFailed(
+                f"The agent {agent.name} runs '{command[0]}', which {place}. {advice}"
+            )
+        return [os.path.abspath(path), *command[1:]]
+
     def homes(self, project_folder: str) -> Path:
         """Its agents' private folders. An agent may start before its folder is a project."""
         return self._homes / hashlib.sha256(os.fsencode(project_folder)).hexdigest()[:16]
@@ -95,6 +115,9 @@ class Launcher:
             return f"{harness.sign_in}\n\nOr add an API key on the Providers page."
         return "Sign in from your editor's agent panel, or run the agent once in a terminal."
 
+    def _harness(self, agent: Agent) -> Harness:
+        return self._harnesses.get(agent.settings.harness) if agent.settings.harness else Harness()
+
     def _inherited(self, harness: Harness, access: Access) -> dict[str, str]:
         """The owner's environment, less Portside's part and every key that was not given."""
         theirs = {name for each in self._harnesses.all.values() for name in each.credentials}
@@ -105,21 +128,3 @@ class Launcher:
             for name, value in os.environ.items()
             if name not in withheld and not name.startswith("PORTSIDE_")
         }
-
-
-def _locate(agent: Agent, harness: Harness, folder: str) -> list[str]:
-    """The agent's command, with its program's full path."""
-    if not os.path.isdir(folder):
-        raise AgentFailed(f"The session's folder {folder} is gone. Put it back to go on.")
-    if not (command := agent.settings.command or harness.command):
-        return []
-    name = os.path.expanduser(command[0])
-    path = shutil.which(os.path.join(folder, name) if os.sep in name else name)
-    if path is None:
-        if harness.install and not agent.settings.command:
-            advice = f"Install it with: {harness.install}"
-        else:
-            advice = f"Correct it with: portside agent set {agent.name} -- COMMAND"
-        place = "is missing or not executable" if os.sep in name else "is not on the PATH"
-        raise AgentFailed(f"The agent {agent.name} runs '{command[0]}', which {place}. {advice}")
-    return [os.path.abspath(path), *command[1:]]

@@ -4,6 +4,8 @@ Every request that a client makes ends in exactly one END or REPLY event with it
 question in exactly one ANSWER event. A method that refuses does so before it changes anything.
 """
 
+import re
+
 from msgspec.structs import replace
 
 from .. import wire
@@ -29,7 +31,14 @@ from .state import (
 )
 
 MAX_QUEUE = 100
+_MAX_QUEUE_BYTES = 64 * 1024 * 1024
 _MAX_ERRANDS = 200
+# Not every agent reports a refused key with ACP's code for it.
+_KEY_REFUSED = re.compile(
+    r"(invalid|incorrect) (x-)?api.key|api key not valid|authentication_error|unauthenticated",
+    re.IGNORECASE,
+)
+_MAX_BACKGROUND = 100
 _REMEMBERED_CLIENTS = 32
 # An agent that loads a session tells its history again. The log has it; only these are news.
 _SETTINGS = ("current_mode_update", "config_option_update")
@@ -55,6 +64,8 @@ class Machine(Opening):
     def prompt(self, prompt: Prompt, *, first: bool = False) -> None:
         if len(self.state.queue) >= MAX_QUEUE:
             raise TooMany(f"The queue is at its limit of {MAX_QUEUE} prompts. Let some run first.")
+        if self.state.queue and len(wire.dumps([*self.state.queue, prompt])) > _MAX_QUEUE_BYTES:
+            raise TooMany("The queue is at its limit of 64 MiB. Let some prompts run first.")
         self.state.queue.insert(0 if first else MAX_QUEUE, prompt)
         self._advance()
 
@@ -228,7 +239,7 @@ class Machine(Opening):
 
     def _in_background(self, task: str, running: bool) -> None:
         others = [known for known in self.state.background if known != task]
-        self.state.background = [*others, task] if running else others
+        self.state.background = [*others, task][-_MAX_BACKGROUND:] if running else others
 
     def _asked(self, request: object, method: str, params: Json) -> None:
         state = self.state
@@ -276,7 +287,8 @@ class Machine(Opening):
 
     def _turn_over(self, outcome: Json) -> None:
         outcome = self.end_turn(outcome)
-        if wire.dig(outcome, "error", "code") != wire.AUTH_REQUIRED:
+        refused = "error" in outcome and _KEY_REFUSED.search(wire.error_text(outcome["error"]))
+        if wire.dig(outcome, "error", "code") != wire.AUTH_REQUIRED and not refused:
             self.effects.append(TurnEnded(outcome))
         else:
             self.effects.append(NeedsSignIn(wire.error_text(outcome["error"])))

@@ -35,6 +35,7 @@ from .state import Call, Origin, Phase, Status
 
 _FOLD_DELAY = 1.0
 _DRAFT_SECONDS = 300.0
+_SILENT_TASK_SECONDS = 86400.0  # some agents never say that a tool call has ended
 # What the session page and the API can show.
 _PAGE_CAPABILITIES: Json = {"session": {"configOptions": {"boolean": {}}}}
 
@@ -231,13 +232,14 @@ class Sessions:
         return await self._launcher.prepare(*self._agent_of(session), session.folder, session.files)
 
     def _needs_sign_in(self, session: Session, reason: str) -> None:
-        """The card is the agent's, not the session's: a draft is soon gone, and all need it."""
+        """A draft is soon gone, with its items: so its card is the agent's."""
         with contextlib.suppress(NotFound, TooMany):
             project, agent = self._agent_of(session)
             advice = self._launcher.sign_in_advice(project, agent)
-            key = f"agent {session.project} {agent.name}"
+            is_draft = session.state.status is Status.DRAFT
+            key = f"agent {session.project} {agent.name}" if is_draft else session.sender.key
             self._inbox.tell(
-                Sender("agent", agent.name, key, session.project),
+                Sender("agent", agent.name, key, session.project, None if is_draft else session.id),
                 f"{agent.name} needs you to sign in",
                 f"{advice}\n\nThen send your prompt again. It said:\n\n> {one_line(reason, 500)}",
                 status="attention",
@@ -295,17 +297,18 @@ class Sessions:
 
     def _check_time(self, session: Session) -> None:
         state, limits, now = session.state, self._settings, time.monotonic()
+        idle = limits.idle_timeout + _SILENT_TASK_SECONDS * bool(state.background)
         if state.awaits_agent:
             limit = limits.start_timeout if state.starting else limits.cancel_timeout
             if now - session.waiting_since > limit:
                 with session.step() as machine:
                     machine.overdue(_overdue(session, limit))
-        elif state.busy or state.background or state.phase is Phase.STOPPING:
+        elif state.busy or state.phase is Phase.STOPPING:
             return
         elif state.status is Status.DRAFT:
             if now - session.quiet_since > min(_DRAFT_SECONDS, limits.idle_timeout):
                 self.discard(session)
-        elif not session.watched and now - session.quiet_since > limits.idle_timeout:
+        elif not session.watched and now - session.quiet_since > idle:
             with session.step() as machine:
                 machine.stop("for being idle")
 

@@ -105,6 +105,11 @@ def _message(line: bytes | Oversize) -> Json | Unreadable | None:
     return message if is_response or "method" in message else None
 
 
+def is_chunk(message: Json | Unreadable) -> bool:
+    kind = wire.dig(message, "params", "update", "sessionUpdate")
+    return kind in _CHUNKS and wire.dig(message, "method") == "session/update"
+
+
 def _take_text(message: Json | Unreadable) -> str | None:
     """Empties a text chunk and returns its text: two such are mergeable if they are then equal."""
     try:

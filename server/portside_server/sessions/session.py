@@ -24,7 +24,7 @@ from .errands import Errands
 from .link import Exit, Program
 from .log import Log
 from .machine import Machine
-from .output import Unreadable
+from .output import Unreadable, is_chunk
 from .process import Process
 from .profile import Profile
 from .state import (
@@ -223,7 +223,7 @@ class Session:
     # Steps
 
     @contextmanager
-    def step(self) -> Iterator[Machine]:
+    def step(self, *, only_text: bool = False) -> Iterator[Machine]:
         """Steps may nest: an effect of one can be an answer, which is another."""
         if self.deleted:
             raise NotFound("This session was deleted. Start a new one.")
@@ -234,14 +234,16 @@ class Session:
             effects = self._machine.effects
             while effects:
                 self._perform(effects.popleft())
-            self._save()
+            self._save(only_text)
             self.quiet_since = time.monotonic()
             if not was_waiting:
                 self.waiting_since = self.quiet_since
             self._database.after_commit(self._stepped)
 
-    def _save(self) -> None:
-        state, profile, changes = _encode(self.state), self.profile, self._around.changes
+    def _save(self, only_text: bool) -> None:
+        # Streamed text leaves the state as it is, and a queue of images is slow to encode.
+        state = self._stored_state if only_text else _encode(self.state)
+        profile, changes = self.profile, self._around.changes
         if profile is not self._stored_profile:
             values = {"title": profile.title, "profile": _encode(profile)}
             self._database.update("sessions", self.row_id, **values)
@@ -391,7 +393,7 @@ class Session:
             self._write(number, bytes(line))
 
     def _store(self, messages: list[Json | Unreadable], offset: int, taken: int) -> None:
-        with self.step() as machine:
+        with self.step(only_text=not self.state.outbox and all(map(is_chunk, messages))) as machine:
             self._offset = offset
             machine.taken(taken)
             for message in messages:

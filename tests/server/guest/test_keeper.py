@@ -34,7 +34,7 @@ class Driver:
     def launch(self, script):
         self.spawn()
         program = ([shutil.which("sh"), "-c", script], {"PATH": os.defpath}, str(self.folder))
-        self.send(frames.LAUNCH, 0, marshal.dumps(program))
+        self.send(frames.LAUNCH, 0, marshal.dumps((*program, [])))
         self.send(frames.READ)
         self.hears(b"")
 

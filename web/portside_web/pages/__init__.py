@@ -1,7 +1,7 @@
 """Each page's address, and the function that says what it shows."""
 
 from ..page import Builder
-from . import conversation, inbox, projects, rules, sessions, settings
+from . import conversation, inbox, projects, providers, rules, secrets, sessions, settings
 
 PAGES: dict[str, Builder] = {
     "/": inbox.inbox,
@@ -18,6 +18,13 @@ PAGES: dict[str, Builder] = {
     "/projects/{project}": projects.project,
     "/projects/{project}/new-agent": projects.agent,
     "/projects/{project}/agents/{agent}": projects.agent,
+    "/providers": providers.listing,
+    "/providers/{provider}": providers.provider,
+    "/new-provider": providers.new,
+    "/accounts": providers.accounts,
+    "/harnesses": providers.harnesses,
+    "/secrets": secrets.listing,
+    "/secrets/edit": secrets.edit,
     "/rules": rules.rules,
     "/rules/history": rules.history,
     "/settings": settings.settings,

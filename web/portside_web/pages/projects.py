@@ -1,8 +1,21 @@
 """Projects and their agents."""
 
+import msgspec
+
+from portside_server.api.projects import project_view
+from portside_server.errors import NotFound
+from portside_server.projects import AgentSettings, Project
 from portside_server.store import Topic
 
 from ..page import Context, Page, Region, Visit
+
+
+def _project(visit: Visit) -> Project:
+    """Links use the id, which a rename keeps. People type the name."""
+    try:
+        return visit.services.projects.by_id(visit.path["project"])
+    except NotFound:
+        return visit.services.projects.get(visit.path["project"])
 
 
 async def listing(visit: Visit) -> Page:
@@ -20,26 +33,32 @@ async def new(visit: Visit) -> Page:
 
 
 async def project(visit: Visit) -> Page:
-    services, project_id = visit.services, visit.path["project"]
+    services, found = visit.services, _project(visit)
 
     def context() -> Context:
-        found = services.projects.by_id(project_id)
-        return {
-            "project": found,
-            "agents": services.agents.all(found),
-            "default": services.agents.default(found).name,
-        }
+        return {"project": project_view(services, services.projects.by_id(found.id))}
 
-    regions = {"project": Region("projects/project.html", context, {Topic.PROJECTS})}
-    name = services.projects.by_id(project_id).name
-    return Page(name, "projects/one.html", "projects", regions)
+    regions = {"page": Region("projects/project.html", context, {Topic.PROJECTS, Topic.PROVIDERS})}
+    return Page(found.name, "region.html", "projects", regions)
 
 
 async def agent(visit: Visit) -> Page:
-    services, name = visit.services, visit.path.get("agent")
-    owner = services.projects.by_id(visit.path["project"])
+    services, name, owner = visit.services, visit.path.get("agent"), _project(visit)
     found = services.agents.get(owner, name) if name else None
-    context = {"project": owner, "agent": found, "harnesses": services.harnesses.all}
-    return Page(
-        found.name if found else "New agent", "projects/agent.html", "projects", {}, context
-    )
+    settings = found.settings if found else AgentSettings()
+    chosen = visit.query.get("harness", settings.harness or "")
+    providers = services.providers.all()
+    context = {
+        "project": owner,
+        "agent": found,
+        "settings": settings,
+        "plain": msgspec.to_builtins(settings),
+        "harnesses": services.harnesses.all,
+        "chosen": chosen,
+        "harness": services.harnesses.all.get(chosen),
+        "providers": providers,
+        "models": list(dict.fromkeys(model for each in providers for model in each.file.model_ids)),
+        "accounts": [each for each in services.accounts.all() if each.harness == chosen],
+    }
+    title = found.name if found else "New agent"
+    return Page(title, "projects/agent.html", "projects", context=context)

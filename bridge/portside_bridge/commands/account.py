@@ -1,0 +1,73 @@
+import shlex
+import shutil
+import subprocess
+import sys
+
+from .. import hidden, terminal
+from ..api import Api, path, present
+from ..failure import USAGE, Failure
+from ..main import Arguments, Parser
+from .provider import report_removal
+
+
+def configure(parser: Parser) -> None:
+    parser.does(list_accounts)
+    parser.verb("list", "each login, and the agents that use it", list_accounts)
+    adding = parser.verb("add", "sign in once, and keep the token as a secret", add)
+    adding.add_argument("name", metavar="NAME")
+    adding.add_argument("--harness", default="claude-code", help="by default, claude-code")
+    how = adding.add_mutually_exclusive_group()
+    how.add_argument("--token", action="store_true", help="paste a token that you already have")
+    how.add_argument("--existing", action="store_true", help="use the login that the harness has")
+    parser.verb("rm", "remove it and its token", remove).add_argument("name", metavar="NAME")
+
+
+def list_accounts(arguments: Arguments) -> None:
+    accounts = Api()("GET", "/accounts")
+    if arguments.json:
+        return terminal.print_json(accounts)
+    return terminal.table(
+        ("NAME", "HARNESS", "LOGIN", "STATUS", "AGENTS"),
+        (
+            (a["name"], a["harness"], a["login"], a["status"], ", ".join(a["agents"]) or "-")
+            for a in accounts
+        ),
+        "No accounts. Sign in to a Claude subscription with: portside account add NAME",
+    )
+
+
+def add(arguments: Arguments) -> None:
+    api, token = Api(), None
+    if any(each["name"].lower() == arguments.name.lower() for each in api("GET", "/accounts")):
+        raise Failure(f"There is an account named '{arguments.name}' already.", USAGE)
+    harness = next((h for h in api("GET", "/harnesses") if h["name"] == arguments.harness), None)
+    if harness and not arguments.existing:
+        if not (command := harness["setupToken"]):
+            raise Failure(
+                f"{harness['title']} takes no subscription token. {harness['signIn']} "
+                "Then run this again with --existing.",
+                USAGE,
+            )
+        if sys.stdin.isatty() and not arguments.token:
+            _guide(command, harness["install"])
+        token = hidden.read("the token")
+    body = present(name=arguments.name, harness=arguments.harness, token=token)
+    account = api("POST", "/accounts", body)
+    done = f"Added {account['name']}. {account['harness']} agents use it unless they name another."
+    if account["status"] != "ready" and harness:
+        done += f"\nNo login was found yet. {harness['signIn']}"
+    terminal.report(arguments.json, account, done)
+
+
+def _guide(command: list[str], install: str) -> None:
+    """The harness talks to the person itself. Portside reads nothing of what it prints."""
+    if not shutil.which(command[0]):
+        raise Failure(f"'{command[0]}' is not on the PATH. Install it with: {install}", USAGE)
+    print(f"1. Running `{shlex.join(command)}`. Sign in, and copy the token.\n", file=sys.stderr)
+    if status := subprocess.run(command, stdout=sys.stderr, check=False).returncode:
+        raise Failure(f"It ended with status {status}, so nothing was saved. Try again.")
+    print("\n2. ", end="", file=sys.stderr)
+
+
+def remove(arguments: Arguments) -> None:
+    report_removal(arguments, Api()("DELETE", path("accounts", arguments.name)))

@@ -1,0 +1,134 @@
+import sys
+
+from .. import terminal
+from ..api import Api, Json, path, present
+from ..failure import KEY_REFUSED, PROVIDER_ERROR, USAGE, Failure
+from ..main import Arguments, Parser
+
+
+def configure(parser: Parser) -> None:
+    parser.does(list_providers)
+    parser.verb("list", "each provider, its state and its agents", list_providers)
+    parser.verb("templates", "the services and servers that Portside knows", list_templates)
+    adding = parser.verb("add", "add one from a template", add)
+    changing = parser.verb("set", "change one; its file keeps its comments", change)
+    trying = parser.verb("test", "make a real call, and list the server's models", try_out)
+    for verb in (adding, changing, trying, parser.verb("rm", "remove it and its key", remove)):
+        verb.add_argument("name", metavar="NAME")
+    adding.add_argument("--from", dest="template", metavar="TEMPLATE")
+    for verb in (adding, changing):
+        verb.add_argument(
+            "--key", action="store_true", help="read one from a hidden prompt or stdin"
+        )
+        verb.add_argument("--endpoint", action="append", default=[], metavar="PROTOCOL=URL")
+        verb.add_argument("--model", action="append", metavar="ID", help="the first is the default")
+        verb.add_argument("--context", action="append", help="such as Work; 'any' serves all")
+        verb.add_argument("--description", metavar="TEXT")
+    trying.add_argument("--model", metavar="ID", help="by default, the provider's first")
+
+
+def list_providers(arguments: Arguments) -> None:
+    providers = Api()("GET", "/providers")
+    if arguments.json:
+        return terminal.print_json(providers)
+    terminal.table(
+        ("NAME", "STATUS", "PROTOCOLS", "CONTEXTS", "AGENTS", "MODELS"),
+        (
+            (
+                *(each["name"], each["status"]),
+                *(", ".join(each[field]) or "-" for field in ("endpoints", "contexts", "agents")),
+                ", ".join(model["id"] for model in each["models"]) or "-",
+            )
+            for each in providers
+        ),
+        "No providers. Add one with: portside provider add anthropic --from anthropic --key",
+    )
+    for each in providers:
+        for problem in each["problems"]:
+            terminal.say(f"! {each['name']}: {problem}")
+    return None
+
+
+def list_templates(arguments: Arguments) -> None:
+    templates = Api()("GET", "/provider-templates")
+    if arguments.json:
+        return terminal.print_json(templates)
+    return terminal.table(
+        ("NAME", "KEY", "PROTOCOLS", "DESCRIPTION"),
+        (
+            (
+                t["name"],
+                "needed" if t["needsKey"] else "-",
+                ", ".join(t["endpoints"]),
+                t["description"],
+            )
+            for t in templates
+        ),
+    )
+
+
+def _fields(arguments: Arguments) -> Json:
+    from .. import hidden
+
+    if not all("=" in endpoint for endpoint in arguments.endpoint):
+        raise Failure("Write it like: --endpoint openai-chat=http://127.0.0.1:8000/v1", USAGE)
+    return present(
+        endpoints=dict(endpoint.split("=", 1) for endpoint in arguments.endpoint) or None,
+        models=arguments.model,
+        contexts=arguments.context,
+        description=arguments.description,
+        key=hidden.read("the key") if arguments.key else None,
+    )
+
+
+def _saved(arguments: Arguments, provider: Json, verb: str) -> None:
+    advice = " ".join(provider["problems"]) or f"Try it: portside provider test {provider['name']}"
+    terminal.report(arguments.json, provider, f"{verb} {provider['name']}. {advice}")
+
+
+def add(arguments: Arguments) -> None:
+    if not (arguments.template or arguments.endpoint):
+        raise Failure(
+            "Give --from TEMPLATE or an --endpoint. See: portside provider templates", USAGE
+        )
+    api = Api()
+    body = present(name=arguments.name, template=arguments.template, **_fields(arguments))
+    _saved(arguments, api("POST", "/providers", body), "Added")
+
+
+def change(arguments: Arguments) -> None:
+    api, route = Api(), path("providers", arguments.name)
+    api("GET", route)  # before anyone is asked for a key
+    _saved(arguments, api("PATCH", route, _fields(arguments)), "Saved")
+
+
+def try_out(arguments: Arguments) -> None:
+    results = Api()(
+        "POST", path("providers", arguments.name, "test"), present(model=arguments.model)
+    )
+    if arguments.json:
+        terminal.print_json(results)
+    else:
+        for each in results:
+            mark = terminal.style(*(("✓", "green") if each["ok"] else ("✗", "red")))
+            print(mark, terminal.plain(f"{each['protocol']} at {each['url']}: {each['detail']}"))
+        if models := dict.fromkeys(model for each in results for model in each["models"]):
+            terminal.say("\nIts models:\n" + terminal.indent("\n".join(models), 2))
+    sys.stdout.flush()
+    if failed := [each for each in results if not each["ok"]]:
+        if any(each.get("status") in (401, 403) for each in failed):
+            advice = f"Enter another with: portside provider set {arguments.name} --key"
+            raise Failure(f"The key was refused. {advice}", KEY_REFUSED)
+        raise Failure(f"{terminal.count(len(failed), 'endpoint')} did not work.", PROVIDER_ERROR)
+
+
+def report_removal(arguments: Arguments, removed: Json) -> None:
+    text = f"Removed {removed['name']}"
+    text += f" and the secret {removed['removedSecret']}." if removed["removedSecret"] else "."
+    if removed["stranded"]:
+        text += f"\nThese agents used it, and now need another: {', '.join(removed['stranded'])}"
+    terminal.report(arguments.json, removed, text)
+
+
+def remove(arguments: Arguments) -> None:
+    report_removal(arguments, Api()("DELETE", path("providers", arguments.name)))

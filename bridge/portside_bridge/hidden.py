@@ -1,0 +1,54 @@
+"""Reading a secret value: from a hidden prompt or stdin, never from the arguments."""
+
+import select
+import sys
+import termios
+
+from .failure import USAGE, Failure
+
+_LIMIT = 64 * 1024
+
+
+def read(what: str, *, multiline: bool = False) -> str:
+    data = _typed(what, multiline) if sys.stdin.isatty() else _piped()
+    if len(data) > _LIMIT + 2:
+        raise Failure("The value is over the limit of 64 KiB for a secret.", USAGE)
+    try:
+        value = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
+    except UnicodeDecodeError:
+        raise Failure("The value is not UTF-8 text. Encode it, as base64 say.", USAGE) from None
+    if not value.strip():
+        raise Failure(f"Nothing was entered. Type {what} at the prompt, or pipe it in.", USAGE)
+    return value
+
+
+def _piped() -> bytes:
+    """All that comes. A writer that sends one line and keeps the pipe open is not waited for."""
+    data = b""
+    with open(0, "rb", buffering=0, closefd=False) as stdin:
+        while len(data) <= _LIMIT + 2 and (chunk := stdin.read(_LIMIT)):
+            data += chunk
+            one_line = data.endswith(b"\n") and data.count(b"\n") == 1
+            if one_line and not select.select([stdin], [], [], 1)[0]:
+                break
+    return data
+
+
+def _typed(what: str, multiline: bool) -> bytes:
+    settings = termios.tcgetattr(0)
+    silent = [*settings[:3], settings[3] & ~termios.ECHO, *settings[4:]]
+    termios.tcsetattr(0, termios.TCSAFLUSH, silent)
+    try:
+        ending = ", then Ctrl-D on an empty line" if multiline else ""
+        print(f"Paste {what} (it stays hidden){ending}: ", end="", file=sys.stderr, flush=True)
+        with open(0, "rb", buffering=0, closefd=False) as stdin:
+            data = stdin.readall() if multiline else stdin.readline()
+            # The rest of a paste that had several lines must not be left for the shell to run.
+            while not multiline and select.select([stdin], [], [], 0.2)[0]:
+                if not (more := stdin.readline()):
+                    break
+                data += more
+        return data
+    finally:
+        termios.tcsetattr(0, termios.TCSAFLUSH, settings)
+        print(file=sys.stderr)

@@ -1,0 +1,67 @@
+"""Model access: providers, accounts, and the harnesses that use them."""
+
+from portside_server.api import harnesses as harness_views
+from portside_server.api.providers import account_view, provider_view
+from portside_server.providers.files import PROTOCOLS
+from portside_server.store import Topic
+
+from ..page import Context, Page, Region, Visit
+
+_TOPICS = {Topic.PROVIDERS, Topic.SECRETS, Topic.PROJECTS}
+
+
+async def listing(visit: Visit) -> Page:
+    services = visit.services
+
+    def context() -> Context:
+        return {"providers": [provider_view(services, each) for each in services.providers.all()]}
+
+    regions = {"list": Region("providers/list.html", context, _TOPICS)}
+    return Page("Providers", "providers/page.html", "providers", regions)
+
+
+async def new(visit: Visit) -> Page:
+    templates = visit.services.providers.templates()
+    chosen = visit.query.get("template", templates[0].name)
+    template = next((each for each in templates if each.name == chosen), None)
+    context = {"templates": templates, "template": template, "protocols": PROTOCOLS}
+    return Page("New provider", "providers/new.html", "providers", context=context)
+
+
+async def provider(visit: Visit) -> Page:
+    services = visit.services
+    name = services.providers.get(visit.path["provider"]).name
+
+    def context() -> Context:
+        found = services.providers.get(name)
+        results = services.providers.last_test(found)
+        return {
+            "provider": provider_view(services, found),
+            "file": found.file,
+            "protocols": PROTOCOLS,
+            "results": results,
+            "offered": list(dict.fromkeys(model for each in results for model in each.models)),
+        }
+
+    regions = {"page": Region("providers/provider.html", context, _TOPICS)}
+    return Page(name, "region.html", "providers", regions)
+
+
+async def accounts(visit: Visit) -> Page:
+    services = visit.services
+
+    def context() -> Context:
+        return {
+            "accounts": [account_view(services, each) for each in services.accounts.all()],
+            "harnesses": {n: each for n, each in services.harnesses.all.items() if each.protocols},
+        }
+
+    regions = {"list": Region("providers/accounts.html", context, _TOPICS)}
+    return Page("Accounts", "providers/page.html", "providers", regions)
+
+
+async def harnesses(visit: Visit) -> Page:
+    found = await harness_views.views(visit.services, versions=True)
+    context = {"harnesses": found, "folder": str(visit.services.harnesses.folder)}
+    regions = {"list": Region("providers/harnesses.html", lambda: context, set())}
+    return Page("Harnesses", "providers/page.html", "providers", regions)
