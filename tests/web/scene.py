@@ -155,6 +155,11 @@ def play(daemon):
         }
         nightly = daemon.api("POST", "/inbox", notice | {"project": "payments"})
     daemon.api("POST", f"/inbox/{nightly['id']}/read")
+    key = "a-made-up-key-for-looking-at"
+    daemon.api("POST", "/providers", {"name": "anthropic", "template": "anthropic", "key": key})
+    daemon.api("POST", "/providers", {"name": "local", "template": "ollama", "contexts": ["any"]})
+    (daemon.home / "providers" / "gateway.toml").write_text('model = ["large"]')
+    daemon.api("PUT", "/secrets/github/token", {"value": key, "hosts": ["api.github.com"]})
     prompts = {prompt.split()[0]: prompt for prompt in _scripts(daemon.folder)}
     sessions = {}
     for word, project, agent, state in cast:

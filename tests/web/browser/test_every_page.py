@@ -50,6 +50,7 @@ def test_every_page_fits_and_axe_finds_nothing_serious(home, open_browser, conso
         "/sessions/{session}/log": [f"/sessions/{sessions['Check']}/log"],
         "/sessions/{session}/earlier": [],
         "/sessions/{session}/blocks/{block}": [],
+        "/providers/{provider}": ["/providers/anthropic", "/providers/gateway"],
         "/projects/{project}": ["/projects/3"],
         "/projects/{project}/new-agent": ["/projects/3/new-agent"],
         "/projects/{project}/agents/{agent}": ["/projects/3/agents/coder"],
