@@ -15,6 +15,7 @@ from .names import check_name
 from .projects import Project
 
 Permissions = Literal["ask", "accept-edits", "bypass"]
+NetworkMode = Literal["none", "filtered", "log-only", "open"]
 Sandbox = Literal["auto", "bwrap", "podman", "none"]
 
 
@@ -36,6 +37,10 @@ class AgentSettings(msgspec.Struct, rename="camel", forbid_unknown_fields=True, 
     command: list[str] = []
     permissions: Permissions = "ask"
     sandbox: Sandbox = "auto"
+    mounts: list[str] = []  # more of the owner's folders, read-only unless one ends in ":rw"
+    network: NetworkMode = "filtered"
+    allow: list[str] = []  # HOST[:PORT]
+    packages: bool = False  # also the package hosts in the owner's pip, npm and apt settings
     provider: str | None = None
     account: str | None = None
     model: str | None = None
@@ -168,7 +173,7 @@ class Agents:
                 field="secrets",
             )
         secrets = {
-            variable: SecretRef(check_path(reference.secret, "secrets"))
+            variable: SecretRef(check_path(reference.secret, "secrets"), reference.raw)
             for variable, reference in settings.secrets.items()
         }
         named = {name: getattr(settings, name) or "" for name in ("provider", "account", "model")}

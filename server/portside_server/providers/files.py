@@ -69,7 +69,7 @@ def check(written: ProviderFile) -> ProviderFile:
             raise Invalid(
                 f"The file '{name}' must be a relative path, with no '..'.", field="files"
             )
-    key = written.key and SecretRef(check_path(written.key.secret, "key"))
+    key = written.key and SecretRef(check_path(written.key.secret, "key"), written.key.raw)
     endpoints = dict(map(_endpoint, written.endpoints.items()))
     return msgspec.structs.replace(written, key=key, endpoints=endpoints)
 

@@ -11,10 +11,11 @@ _PATH = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*")
 _HOST = re.compile(r"((\*\.)?[a-z0-9_]([a-z0-9_-]*)(\.[a-z0-9_-]+)*|\[[0-9a-f:]+\])(:\d{1,5})?")
 
 
-class SecretRef(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class SecretRef(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """`{ secret = "PATH" }`"""
 
     secret: str
+    raw: bool = False  # the agent is given the value itself, not a stand-in
 
 
 def check_path(path: str, field: str = "path") -> str:

@@ -14,6 +14,7 @@ class Topic(StrEnum):
     RULES = "rules"
     PROVIDERS = "providers"
     SECRETS = "secrets"
+    NETWORK = "network"
     ACCESS = "access"
 
 
