@@ -8,10 +8,11 @@ from portside_server import guest
 
 
 def imported(path):
+    depth = len(path.relative_to(Path(guest.__file__).parent).parts)
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level != 1:
+        elif isinstance(node, ast.ImportFrom) and not 0 < node.level <= depth:
             yield ".." if node.level else node.module.partition(".")[0]
 
 

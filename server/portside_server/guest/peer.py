@@ -19,13 +19,14 @@ class RpcError(Exception):
 
 
 class Peer:
-    def __init__(self) -> None:
+    def __init__(self, censor: Callable[[Json], Json] = lambda message: message) -> None:
+        self._censor = censor
         self._asked: dict[int, asyncio.Future[Json]] = {}
         self._last_id = 0
         self._tasks: set[asyncio.Task[None]] = set()
 
     def _write(self, **message: Any) -> None:
-        line = json.dumps({"jsonrpc": "2.0", **message}, separators=(",", ":"))
+        line = json.dumps({"jsonrpc": "2.0", **self._censor(message)}, separators=(",", ":"))
         sys.stdout.buffer.write(line.encode() + b"\n")
         sys.stdout.buffer.flush()
 

@@ -1,0 +1,93 @@
+"""ACP's methods, and Portside's own beside them."""
+
+import asyncio
+import os
+import sys
+import uuid
+
+from ..peer import Handler, Json, Peer, RpcError
+from . import prompts
+from .channel import Channel
+from .conversation import Conversation
+from .launch import Launch
+
+_CAPABILITIES = {
+    "promptCapabilities": {"image": True, "embeddedContext": True},
+    "mcpCapabilities": {"http": True, "sse": True},
+    "sessionCapabilities": {"resume": {}, "additionalDirectories": {}},
+    "_meta": {
+        "portside": {
+            **dict.fromkeys(("denyMessage", "editInput", "interrupt"), True),
+            **dict.fromkeys(("context", "mcp", "tasks", "rewind"), True),
+        }
+    },
+}
+
+
+class Agent:
+    def __init__(self, peer: Peer, launch: Launch) -> None:
+        self._peer = peer
+        self._launch = launch
+        self._conversations: dict[str, Conversation] = {}
+
+    async def serve(self) -> None:
+        handlers: dict[str, Handler] = {
+            "initialize": self._initialize,
+            "session/new": lambda params: self._open(str(uuid.uuid4()), params, resume=False),
+            "session/resume": lambda params: self._open(params["sessionId"], params, resume=True),
+            "session/prompt": self._prompt,
+            "session/cancel": lambda params: self._of(params).cancel(),
+            "session/set_mode": lambda p: self._of(p).controls.set_mode(p["modeId"]),
+            "session/set_config_option": lambda p: self._of(p).controls.set_option(
+                p["configId"], p["value"]
+            ),
+            "_portside/context": lambda params: self._of(params).controls.context(),
+            "_portside/mcp": self._mcp,
+            "_portside/tasks/stop": lambda p: self._of(p).controls.stop_task(p["task"]),
+            "_portside/rewind": lambda p: self._of(p).controls.rewind(
+                prompts.message_id(p["prompt"]), dry_run=p.get("dryRun", False)
+            ),
+        }
+        await self._peer.serve(handlers)
+        for conversation in self._conversations.values():
+            conversation.link.ended.remove_done_callback(_leave)
+            conversation.link.close()
+
+    def _of(self, params: Json) -> Conversation:
+        if (found := self._conversations.get(params.get("sessionId", ""))) is None:
+            raise RpcError("There is no such session. Start or resume one first.", -32002)
+        return found
+
+    async def _initialize(self, _: Json) -> Json:
+        about = {"name": "claude-code", "title": "Claude Code", "version": "1"}
+        return {"protocolVersion": 1, "agentInfo": about, "agentCapabilities": _CAPABILITIES}
+
+    async def _open(self, session: str, setup: Json, *, resume: bool) -> Json:
+        conversation = Conversation(Channel(self._peer, session, setup["cwd"]), self._launch)
+        try:
+            await conversation.open(setup, resume=resume)
+        except BaseException:
+            conversation.link.close()
+            raise
+        self._conversations[session] = conversation
+        conversation.link.ended.add_done_callback(_leave)
+        return conversation.controls.settings() | ({} if resume else {"sessionId": session})
+
+    async def _prompt(self, params: Json) -> Json:
+        key = params.get("_meta", {}).get("portside", {}).get("prompt", "")
+        return {"stopReason": await self._of(params).prompt(params["prompt"], key)}
+
+    async def _mcp(self, params: Json) -> Json:
+        conversation = self._of(params)
+        await conversation.connected()
+        if "enabled" in params:
+            return await conversation.controls.mcp_toggle(params["server"], params["enabled"])
+        if "server" in params:
+            return await conversation.controls.mcp_reconnect(params["server"])
+        return await conversation.controls.mcp()
+
+
+def _leave(ended: "asyncio.Future[str]") -> None:
+    """The daemon then fails all that waits, with these words, and resumes at the next prompt."""
+    print(ended.result(), file=sys.stderr, flush=True)
+    os._exit(1)

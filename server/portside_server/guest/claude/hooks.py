@@ -1,0 +1,122 @@
+"""Hook callbacks: Portside's deny rules before every tool, and the agent's own hook commands."""
+
+import asyncio
+import contextlib
+import json
+import signal
+
+from .. import processes
+from ..peer import Json, RpcError
+from . import tools
+from .calls import Calls
+from .channel import Channel
+from .launch import LONG_WAIT, Launch
+
+_RULES = "rules"
+# Claude takes any name without a word, and calls back for no event of a session's start or end.
+_EVENTS = (
+    *("PreToolUse", "PostToolUse", "PostToolUseFailure", "PermissionRequest", "UserPromptSubmit"),
+    *("Stop", "SubagentStart", "SubagentStop", "PreCompact", "Notification"),
+)
+_BLOCKING_STATUS = 2
+_MAX_OUTPUT = 1024 * 1024
+
+
+class Hooks:
+    def __init__(self, channel: Channel, calls: Calls, launch: Launch) -> None:
+        self._channel = channel
+        self._calls = calls
+        self._launch = launch
+
+    def registration(self) -> Json:
+        guard = {"hookCallbackIds": [_RULES], "timeout": LONG_WAIT, "onFailure": "block"}
+        events: dict[str, list[Json]] = {"PreToolUse": [guard]}
+        for number, hook in enumerate(self._launch.hooks):
+            entry = {"hookCallbackIds": [str(number)], "timeout": LONG_WAIT}
+            matcher = {"matcher": hook["matcher"]} if hook.get("matcher") else {}
+            events.setdefault(hook["event"], []).append(entry | matcher)
+        for event in sorted(events.keys() - _EVENTS):
+            known = f"Change its event to one of: {', '.join(_EVENTS)}."
+            self._channel.notice(f"The {event} hook may never run.", known, "warning")
+        return events
+
+    async def callback(self, request: Json) -> Json:
+        event = request["input"]
+        if request["callback_id"] == _RULES:
+            if not (denial := await self._check(event, event["tool_input"])):
+                self._calls.update(event["tool_use_id"], status="in_progress")
+            return denial
+        output = await self._run(self._launch.hooks[int(request["callback_id"])], event)
+        changed = output.get("hookSpecificOutput", {}).get("updatedInput")
+        return (changed and await self._check(event, changed)) or output
+
+    async def _check(self, event: Json, given: Json) -> Json:
+        reason = await denied(self._channel, event["tool_name"], given, event.get("cwd"))
+        return _denial(reason) if reason else {}
+
+    async def _run(self, hook: Json, event: Json) -> Json:
+        """A command's status and output mean what they mean in Claude's settings files."""
+        name = hook["event"]
+        try:
+            status, out, err = await self._execute(hook["command"], event)
+        except OSError as error:
+            status, out, err = 127, "", str(error)
+        if status == _BLOCKING_STATUS:
+            reason = err or f"A {name} hook blocked this."
+            if name == "PermissionRequest":
+                decision = {"behavior": "deny", "message": reason}
+                return {"hookSpecificOutput": {"hookEventName": name, "decision": decision}}
+            block = {"decision": "block", "reason": reason}
+            return _denial(reason) if name == "PreToolUse" else block
+        if status:
+            title = f"The {name} hook “{hook['command']}” failed with status {status}."
+            self._channel.notice(title, err[-2000:], "warning")
+            return {}
+        with contextlib.suppress(ValueError):
+            if isinstance(output := json.loads(out), dict):
+                return output
+        if out and name == "UserPromptSubmit":
+            return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": out}}
+        return {}
+
+    async def _execute(self, command: str, event: Json) -> tuple[int, str, str]:
+        from tempfile import TemporaryFile  # slow to import, and most agents have no hooks
+
+        folder = self._channel.folder
+        # Files, not pipes: what the command leaves in the background would hold those open.
+        with TemporaryFile() as out, TemporaryFile() as err:
+            process = await asyncio.create_subprocess_shell(
+                command,
+                cwd=folder,
+                env=self._launch.environment | {"CLAUDE_PROJECT_DIR": folder},
+                stdin=asyncio.subprocess.PIPE,
+                stdout=out,
+                stderr=err,
+            )
+            try:
+                await process.communicate(json.dumps(event).encode() + b"\n")
+            except asyncio.CancelledError:
+                if process.returncode is None:
+                    started = [process.pid, *processes.descendants(process.pid)]
+                    processes.signal_all(process.pid, started, signal.SIGKILL)
+                raise
+            out.seek(0)
+            err.seek(0)
+            said = [file.read(_MAX_OUTPUT).decode(errors="replace").strip() for file in (out, err)]
+        return await process.wait(), said[0], said[1]
+
+
+async def denied(channel: Channel, name: str, given: Json, folder: str | None = None) -> str | None:
+    """Why a deny rule forbids this use of a tool, if one does."""
+    call = tools.describe(name, given, folder or channel.folder)
+    call.pop("content", None)
+    try:
+        reason: str | None = (await channel.ask("_portside/check", toolCall=call))["denied"]
+    except RpcError as error:
+        reason = f"Portside could not check its rules: {error}"
+    return reason
+
+
+def _denial(reason: str) -> Json:
+    decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}

@@ -1,0 +1,130 @@
+"""A copy of Claude's transcript files in Portside's folder, for when Claude's own are gone.
+
+The copy has the layout of Claude's `projects` folder. Beside it, one small file per session names
+the conversation that is current (`/clear` starts another) and holds its to-do list.
+"""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from ..peer import Json
+from .launch import Launch
+
+# Claude keeps this entry of a subagent's transcript in a file of its own.
+_METADATA = "agent_metadata"
+
+
+class Mirror:
+    def __init__(self, launch: Launch, session: str, complain: Callable[[str], None]) -> None:
+        self._mask = launch.mask
+        self._theirs = Path(launch.home, "projects")
+        self._ours = Path(launch.mirror, "projects")
+        self._marker = Path(launch.mirror, f"{session}.json")
+        self._complain = complain
+        self._failing = False
+        self._behind: set[Path] = set()  # copies that missed entries, and must be made anew
+        self._unsynced: set[Path] = set()
+        self._saved: Json = {"conversation": session, "todos": {}}
+        with contextlib.suppress(OSError):
+            for saved in entries(self._marker):
+                self._saved |= saved
+        self.conversation: str = self._saved["conversation"]
+        self.todos: Json = dict(self._saved["todos"])
+
+    @property
+    def transcript(self) -> Path | None:
+        """Claude's own file."""
+        return next(self._theirs.glob(f"*/{self.conversation}.jsonl"), None)
+
+    def append(self, path: str, added: list[Json]) -> None:
+        try:
+            name = Path(path).resolve().relative_to(self._theirs.resolve())
+        except ValueError:
+            return self._failed(f"Claude Code keeps it at {path}, outside {self._theirs}")
+        if name in self._behind:
+            return None
+        try:
+            _write(self._ours / name, map(self._mask.everywhere, added), os.O_APPEND)
+            self._unsynced.add(self._ours / name)
+        except OSError as error:
+            self._behind.add(name)
+            self._failed(str(error))
+        return None
+
+    def flush(self) -> None:
+        """Called before a turn is reported done."""
+        marker = {"conversation": self.conversation, "todos": dict(self.todos)}
+        try:
+            for name in list(self._behind):
+                if (self._theirs / name).exists():
+                    masked = map(self._mask.everywhere, entries(self._theirs / name))
+                    _replace(self._ours / name, masked)
+                self._behind.remove(name)
+            while self._unsynced:
+                _sync(self._unsynced.pop())
+            if marker != self._saved:
+                _replace(self._marker, [self._mask.everywhere(marker)])
+                self._saved = marker
+        except OSError as error:
+            self._failed(str(error))
+        else:
+            self._failing = False
+
+    def restore(self) -> None:
+        """Puts back the files that Claude lacks. Where it has more than the copy, that is noted."""
+        for pattern in (f"*/{self.conversation}.jsonl", f"*/{self.conversation}/**/*.jsonl"):
+            for own in self._theirs.glob(pattern):
+                name = own.relative_to(self._theirs)
+                if _length(own) > _length(self._ours / name):
+                    self._behind.add(name)
+            for copy in self._ours.glob(pattern):
+                own = self._theirs / copy.relative_to(self._ours)
+                if own.exists() and own.stat().st_size:
+                    continue
+                _replace(own, (each for each in entries(copy) if each.get("type") != _METADATA))
+                if described := [e for e in entries(copy) if e.pop("type", None) == _METADATA]:
+                    _replace(own.with_suffix(".meta.json"), described[-1:])
+        self.flush()
+
+    def _failed(self, cause: str) -> None:
+        if not self._failing:
+            self._complain(cause)
+        self._failing = True
+
+
+def entries(path: Path) -> Iterator[Json]:
+    """A line that a crash tore is left out."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), path.open("rb") as file:
+        for line in file:
+            with contextlib.suppress(ValueError):
+                if isinstance(entry := json.loads(line), dict):
+                    yield entry
+
+
+def _length(path: Path) -> int:
+    try:
+        with path.open("rb") as file:
+            return sum(line.endswith(b"\n") for line in file)
+    except OSError:
+        return 0
+
+
+def _write(path: Path, lines: Iterable[Json], flag: int) -> None:
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | flag, 0o600), "w") as file:
+        file.writelines(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
+
+
+def _replace(path: Path, lines: Iterable[Json]) -> None:
+    draft = path.with_name(path.name + ".part")
+    _write(draft, lines, os.O_TRUNC)
+    _sync(draft)
+    draft.replace(path)
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())

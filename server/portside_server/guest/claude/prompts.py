@@ -1,0 +1,46 @@
+"""An ACP prompt as Claude's user message."""
+
+import uuid
+
+from ..peer import Json, RpcError
+from .channel import text
+
+_NAMESPACE = uuid.UUID("6f1d1b0e-5a53-4c0e-9d55-706f72747369")
+
+
+def message_id(key: str) -> str:
+    """Derived, so that a prompt's key still finds its checkpoint after any restart."""
+    return str(uuid.uuid5(_NAMESPACE, key))
+
+
+def is_ours(message: str) -> bool:
+    """Claude's own ids are of version 4."""
+    return message[14:15] == "5"
+
+
+def content(prompt: list[Json]) -> list[Json]:
+    blocks = [_block(part) for part in prompt]
+    if not (blocks := [each for each in blocks if each.get("text", "image").strip()]):
+        raise RpcError("The prompt is empty. Say what Claude should do.", -32602)
+    return blocks
+
+
+def _block(part: Json) -> Json:
+    kind, resource = part.get("type"), part.get("resource") or {}
+    if kind == "text":
+        return text(part["text"])
+    if kind == "image":
+        return _image(part["mimeType"], part["data"])
+    if kind == "resource_link":
+        return text(f"[{part.get('name', '')}]({part['uri']})")
+    if kind == "resource" and "text" in resource:
+        return text(f'<context uri="{resource["uri"]}">\n{resource["text"]}\n</context>')
+    if kind == "resource" and str(resource.get("mimeType")).startswith("image/"):
+        return _image(resource["mimeType"], resource["blob"])
+    if kind == "resource":
+        return text(f"[{resource['uri']}]({resource['uri']})")
+    raise RpcError(f"Claude Code takes no {kind} in a prompt. Send text, images or files.", -32602)
+
+
+def _image(media_type: str, data: str) -> Json:
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
