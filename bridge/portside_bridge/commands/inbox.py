@@ -34,6 +34,14 @@ def configure(parser: Parser) -> None:
     for name in ("allow", "deny"):
         verbs[name].add_argument("--always", action="store_true", help="and store it as a rule")
     verbs["deny"].add_argument("-m", "--message", help="tell the agent what to do instead")
+    verbs["deny"].add_argument("--interrupt", action="store_true", help="and end its turn")
+    verbs["allow"].add_argument(
+        "--edit",
+        action="append",
+        default=[],
+        metavar="FIELD=VALUE",
+        help="change the tool's input first, if the agent takes that",
+    )
     verbs["answer"].add_argument("text", metavar="TEXT", nargs="*")
     verbs["answer"].add_argument(
         "--field", action="append", default=[], metavar="NAME=VALUE", help="one field of a form"
@@ -141,6 +149,7 @@ def show(arguments: Arguments) -> None:
     detail = item["detail"]
     clean = terminal.plain if item["kind"] == "notice" else terminal.visible
     rule = detail.get("always", {}).get("allow", {}).get("description")
+    editable = cards.mapping(detail.get("toolCall", {}).get("rawInput"))
     asks = "$ " + clean(detail["command"]) if "command" in detail else ""
     parts = (
         style(terminal.plain(detail.get("lastSaid", "")), "dim"),
@@ -151,6 +160,9 @@ def show(arguments: Arguments) -> None:
         cards.form(detail.get("form", {})),
         clean(f"{item['outcome']} {item['closedBy']}.") if "outcome" in item else "",
         clean(f"--always would allow {rule}.") if rule and item["state"] == "open" else "",
+        clean(f"--edit FIELD=VALUE would change its input: {', '.join(editable)}.")
+        if editable and detail.get("editInput") and item["state"] == "open"
+        else "",
     )
     for part in filter(None, parts):
         print("\n" + terminal.indent(part, 5))
@@ -162,21 +174,28 @@ def _reply(arguments: Arguments, action: str, **fields: object) -> None:
     subject = item["title"]
     if item["answer"].get("always"):
         subject = item["detail"]["always"][action]["description"]
+    elif action == "allow" and (edits := item["answer"].get("content")):
+        subject += ", with " + ", ".join(f"{name}={value}" for name, value in edits.items())
     terminal.report(arguments.json, item, terminal.visible(f"{item['outcome']}: {subject}"))
 
 
+def _pairs(fields: list[str]) -> dict[str, str]:
+    if not all("=" in field for field in fields):
+        raise Failure("A field is written NAME=VALUE, such as: region=eu", USAGE)
+    return dict(field.split("=", 1) for field in fields)
+
+
 def allow(arguments: Arguments) -> None:
-    _reply(arguments, "allow", always=arguments.always)
+    _reply(arguments, "allow", always=arguments.always, content=_pairs(arguments.edit) or None)
 
 
 def deny(arguments: Arguments) -> None:
-    _reply(arguments, "deny", always=arguments.always, message=arguments.message)
+    how = {"always": arguments.always, "interrupt": arguments.interrupt}
+    _reply(arguments, "deny", message=arguments.message, **how)
 
 
 def answer(arguments: Arguments) -> None:
-    if not all("=" in field for field in arguments.field):
-        raise Failure("A field is written NAME=VALUE, such as: --field region=eu", USAGE)
-    content = dict(field.split("=", 1) for field in arguments.field)
+    content = _pairs(arguments.field)
     _reply(arguments, "answer", text=" ".join(arguments.text) or None, content=content)
 
 

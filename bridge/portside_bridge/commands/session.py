@@ -2,7 +2,7 @@ import codecs
 import sys
 
 from .. import terminal
-from ..api import Api, path
+from ..api import Api, Json, path
 from ..main import Arguments, Parser
 
 
@@ -20,11 +20,26 @@ def configure(parser: Parser) -> None:
             ("rm", "stop it and delete its transcript", remove),
             ("export", "print it as Markdown", export),
             ("log", "the end of its agent's stderr", log),
+            ("interrupt", "end the turn that is running", interrupt),
+            ("mode", "show the agent's modes, or change to one", mode),
+            ("model", "show the agent's models, or change to one", model),
+            ("context", "what fills the agent's context", context),
+            ("mcp", "show the agent's MCP servers, or change one", mcp),
+            ("tasks", "show the background tasks, or stop one", tasks),
+            ("rewind", "list your messages, or put files back to before one", rewind),
         )
     }
     for verb in verbs.values():
         verb.add_argument("id", metavar="SESSION", help="its id, or the start of it")
     verbs["rename"].add_argument("title", metavar="TITLE")
+    for name in ("mode", "model"):
+        verbs[name].add_argument("choice", metavar=name.upper(), nargs="?")
+    change = verbs["mcp"].add_mutually_exclusive_group()
+    for flag in ("reconnect", "enable", "disable"):
+        change.add_argument(f"--{flag}", metavar="SERVER", help=f"{flag} this server")
+    verbs["tasks"].add_argument("--stop", metavar="TASK", help="stop the task with this id")
+    verbs["rewind"].add_argument("message", metavar="MESSAGE", type=int, nargs="?")
+    verbs["rewind"].add_argument("--dry-run", action="store_true", help="only name the files")
 
 
 def list_sessions(arguments: Arguments) -> None:
@@ -87,15 +102,18 @@ def remove(arguments: Arguments) -> None:
     terminal.report(arguments.json, session, f"Deleted {session['id']}.")
 
 
+def _blocks(api: Api, session: str) -> list[Json]:
+    route = path("sessions", session, "transcript")
+    blocks: list[Json] = []
+    while page := api("GET", route, limit=1000, before=blocks[0]["id"] if blocks else None):
+        blocks = page + blocks
+    return blocks
+
+
 def export(arguments: Arguments) -> None:
     api = Api()
     if arguments.json:
-        route = path("sessions", arguments.id, "transcript")
-        blocks = page = api("GET", route, limit=1000)
-        while page:
-            page = api("GET", route, limit=1000, before=page[0]["id"])
-            blocks = page + blocks
-        return terminal.print_json(blocks)
+        return terminal.print_json(_blocks(api, arguments.id))
     chunks = api.stream("GET", path("sessions", arguments.id, "export"))
     for text in codecs.iterdecode(chunks, "utf-8"):
         sys.stdout.write(terminal.plain(text))
@@ -105,3 +123,97 @@ def export(arguments: Arguments) -> None:
 def log(arguments: Arguments) -> None:
     found = Api()("GET", path("sessions", arguments.id, "log"))
     terminal.report(arguments.json, found, found["text"].rstrip() or "The agent's log is empty.")
+
+
+def interrupt(arguments: Arguments) -> None:
+    api = Api()
+    api("POST", path("sessions", arguments.id, "cancel"))
+    session = api("GET", path("sessions", arguments.id))
+    terminal.report(arguments.json, session, f"Interrupted {session['id']}.")
+
+
+def mode(arguments: Arguments) -> None:
+    api, route = Api(), path("sessions", arguments.id)
+    if arguments.choice:
+        api("POST", f"{route}/mode", {"modeId": arguments.choice})
+    modes = api("GET", route)["modes"] or {}
+    choices = {each["id"]: each["name"] for each in modes.get("availableModes", [])}
+    _choices(arguments, "mode", choices, modes.get("currentModeId"))
+
+
+def model(arguments: Arguments) -> None:
+    api, route = Api(), path("sessions", arguments.id)
+
+    def option() -> Json:
+        options = api("GET", route)["configOptions"] or []
+        return next((each for each in options if "model" in (each.get("category"), each["id"])), {})
+
+    if arguments.choice:
+        change = {"configId": option().get("id", "model"), "value": arguments.choice}
+        api("POST", f"{route}/config", change)
+    found = option()
+    flat = (each for group in found.get("options", []) for each in group.get("options", [group]))
+    choices = {each["value"]: each["name"] for each in flat}
+    _choices(arguments, "model", choices, found.get("currentValue"))
+
+
+def _choices(arguments: Arguments, noun: str, choices: Json, current: str | None) -> None:
+    if arguments.json or arguments.choice:
+        both = {"current": current, "choices": choices}
+        return terminal.report(arguments.json, both, f"The {noun} is now {current}.")
+    rows = ((value, name, "yes" * (value == current)) for value, name in choices.items())
+    return terminal.table((noun.upper(), "NAME", "IN USE"), rows, f"This agent offers no {noun}s.")
+
+
+def context(arguments: Arguments) -> None:
+    usage = Api()("POST", path("sessions", arguments.id, "context"))
+    if arguments.json:
+        return terminal.print_json(usage)
+    rows = [(part["name"], f"{part['tokens']:,}") for part in usage["parts"]]
+    rows.append(("In all", f"{usage['used']:,} of {usage['size']:,}"))
+    return terminal.table(("PART", "TOKENS"), rows, "")
+
+
+def mcp(arguments: Arguments) -> None:
+    api, route = Api(), path("sessions", arguments.id, "mcp")
+    if arguments.reconnect:
+        status = api("POST", f"{route}/reconnect", {"server": arguments.reconnect})
+    elif server := arguments.enable or arguments.disable:
+        change = {"server": server, "enabled": bool(arguments.enable)}
+        status = api("POST", f"{route}/toggle", change)
+    else:
+        status = api("POST", route)
+    if arguments.json:
+        return terminal.print_json(status)
+    rows = (
+        (each["name"], each["status"], str(len(each["tools"])), each["error"] or "")
+        for each in status["servers"]
+    )
+    return terminal.table(("SERVER", "STATUS", "TOOLS", "ERROR"), rows, "It has no MCP servers.")
+
+
+def tasks(arguments: Arguments) -> None:
+    api = Api()
+    if arguments.stop:
+        api("POST", path("sessions", arguments.id, "tasks", arguments.stop, "stop"))
+        return terminal.report(arguments.json, {"id": arguments.stop}, f"Stopped {arguments.stop}.")
+    running = api("GET", path("sessions", arguments.id, "tasks"))
+    if arguments.json:
+        return terminal.print_json(running)
+    rows = ((each["id"], each["title"]) for each in running)
+    return terminal.table(("ID", "TASK"), rows, "No task is running.")
+
+
+def rewind(arguments: Arguments) -> None:
+    api = Api()
+    if arguments.message is None:
+        sent = [b for b in _blocks(api, arguments.id) if b["kind"] == "user" and "key" in b["data"]]
+        if arguments.json:
+            return terminal.print_json(sent)
+        rows = ((str(b["id"]), b["text"].strip().partition("\n")[0][:100]) for b in sent)
+        return terminal.table(("MESSAGE", "TEXT"), rows, "There is no message to rewind to.")
+    wanted = {"message": arguments.message, "dryRun": arguments.dry_run}
+    result = api("POST", path("sessions", arguments.id, "rewind"), wanted)
+    done = "Would put back" if arguments.dry_run else "Put back"
+    files = ", ".join(result["files"]) or "nothing"
+    return terminal.report(arguments.json, result, f"{done}: {files}")

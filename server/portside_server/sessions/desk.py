@@ -10,10 +10,11 @@ from .. import permissions, wire
 from ..errors import Conflict, Invalid, TooMany
 from ..inbox import Answer, Inbox, Item, Kind
 from ..inbox import Status as NoticeStatus
-from ..permissions import Action, Rules, Test
+from ..permissions import Action, Rules, Test, Verdict
 from ..projects import Agents, Projects
 from ..text import one_line
 from ..wire import Json
+from . import amendments
 from .exchange import PERMISSION
 from .state import Ask, Origin
 
@@ -70,6 +71,14 @@ class Desk:
         if session.project:
             root = self._projects.by_id(session.project).folder
             rules = {e: permissions.rule_for(action, e, root) for e in ("allow", "deny")}
+            rules["allow"] = amendments.suggested_rule(params, action, root) or rules["allow"]
+        if reason := wire.string(params, "_meta", "portside", "reason"):
+            detail["reason"] = one_line(reason, 500)
+        detail |= {
+            ability: True
+            for ability in ("editInput", "interrupt")
+            if session.profile.can("_meta", "portside", ability)
+        }
         detail["always"] = {
             effect: {**msgspec.to_builtins(rule), "description": rule.description}
             for effect, rule in rules.items()
@@ -79,18 +88,23 @@ class Desk:
 
     def decide(self, session: "Session", item: Item) -> None:
         """Answers a permission request that a rule or the agent's mode covers."""
-        if item.kind is not Kind.PERMISSION or not session.project:
+        if item.kind is not Kind.PERMISSION:
             return
+        verdict = self._verdict(session, wire.mapping(item.detail, "toolCall"))
+        if verdict and (verdict.effect == "deny" or _option(item, Answer(verdict.effect))):
+            self._inbox.answer(item.id, Answer(verdict.effect), verdict.by, automatic=True)
+
+    def _verdict(self, session: "Session", call: Json) -> Verdict | None:
+        if not session.project:
+            return None
         project = self._projects.by_id(session.project)
         agent = self._agents.find(project, session.agent)
-        verdict = permissions.decide(
-            Action.of(wire.mapping(item.detail, "toolCall"), session.folder),
+        return permissions.decide(
+            Action.of(call, session.folder),
             self._rules.applying(project, session.agent),
             agent.settings.permissions if agent else "ask",
             project.folder,
         )
-        if verdict and (verdict.effect == "deny" or _option(item, Answer(verdict.effect))):
-            self._inbox.answer(item.id, Answer(verdict.effect), verdict.by, automatic=True)
 
     def decide_waiting(self, session: "Session") -> None:
         for item_id in self._inbox.waiting(session.sender.key).values():
@@ -113,15 +127,45 @@ class Desk:
             result = {"outcome": {"outcome": "cancelled"}}
         else:
             raise Invalid(f"The agent did not offer that way to {answer.action} this request.")
+        more = self._amendments(session, item, answer)
         if answer.always:
             self._make_rule(session, item, answer.action)
         message = (answer.message or "").strip() if answer.action == "deny" else ""
-        if message and session.profile.can("_meta", "portside", "denyMessage"):
-            result["_meta"], message = {"portside": {"message": message}}, ""
+        # An agent that is interrupted hears no more in this turn: the words begin the next.
+        hears = session.profile.can("_meta", "portside", "denyMessage") and not answer.interrupt
+        if message and hears:
+            more["message"], message = message, ""
+        if more:
+            result["_meta"] = {"portside": more}
         session.answer(number, {"result": result})
         if message:
             origin = Origin.once(item.closed_by or "")
             session.prompt(origin, [{"type": "text", "text": message}], first=True)
+
+    def _amendments(self, session: "Session", item: Item, answer: Answer) -> Json:
+        if answer.interrupt:
+            if answer.action != "deny" or not wire.dig(item.detail, "interrupt"):
+                raise Invalid(
+                    "This answer cannot end the turn. Deny the request, then stop the turn.",
+                    field="interrupt",
+                )
+            return {"interrupt": True}
+        if item.kind is not Kind.PERMISSION or not answer.content:
+            return {}
+        if answer.action != "allow" or not wire.dig(item.detail, "editInput"):
+            raise Invalid(
+                "Edited input goes only with allowing, and only to an agent that takes it. "
+                "Deny the request with a message instead.",
+                field="content",
+            )
+        if answer.always:
+            raise Invalid("No rule can be made of edited input. Allow it just once.")
+        call = wire.mapping(item.detail, "toolCall")
+        changed = amendments.changes(wire.mapping(call, "rawInput"), answer.content)
+        verdict = self._verdict(session, amendments.edited(call, changed))
+        if verdict and verdict.effect == "deny":
+            raise Invalid(f"As edited, this is denied {verdict.by}. Change it, or remove the rule.")
+        return {"input": changed} if changed else {}
 
     def _make_rule(self, session: "Session", item: Item, effect: str) -> None:
         rule = wire.dig(item.detail, "always", effect)

@@ -53,7 +53,10 @@ def _attachment(attachment: Json, transcript: Transcript) -> str:
 
 def _tool(block: Block, transcript: Transcript) -> str:
     title = one_line(wire.string(block.data, "title"), 200) or "Tool"
-    parts = [f"**{title}** ({wire.string(block.data, 'status') or 'pending'})"]
+    state = wire.string(block.data, "status") or "pending"
+    if subagent := wire.string(block.data, "_meta", "portside", "subagent"):
+        state += f", by the subagent {one_line(subagent, 80)}"
+    parts = [f"**{title}** ({state})"]
     if (command := wire.string(block.data, "rawInput", "command")) and command != title:
         parts.append(_fenced(command, "sh"))
     for part in wire.objects(block.data, "content"):

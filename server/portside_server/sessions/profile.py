@@ -25,6 +25,7 @@ class Profile(msgspec.Struct, frozen=True, omit_defaults=True):
     commands: list[Json] = []
     plan: list[Json] = []
     usage: Json | None = None
+    reports: Json = {}  # the agent's latest on its context and on its MCP servers
 
     def can(self, *capability: str) -> bool:
         return wire.dig(self.handshake, "agentCapabilities", *capability) not in (None, False)
@@ -45,6 +46,9 @@ class Profile(msgspec.Struct, frozen=True, omit_defaults=True):
             return replace(self, plan=[])
         if kind == "usage_update":
             return replace(self, usage=(self.usage or {}) | update)
+        if kind == "session_info_update" and (new := wire.dig(update, "_meta", "portside")):
+            known = {name: wire.mapping(new, "reports", name) for name in ("context", "mcp")}
+            return replace(self, reports=self.reports | {n: r for n, r in known.items() if r})
         if kind == "session_info_update" and self.titled_by != "person":
             title = one_line(wire.string(update, "title"), MAX_TITLE)
             return replace(self, title=title, titled_by="agent") if title else self

@@ -1,0 +1,49 @@
+"""What some agents let an answer do beyond yes and no: change a tool's input, suggest a rule."""
+
+import msgspec
+
+from .. import wire
+from ..errors import Invalid, suggest
+from ..permissions import Action, Test, commands
+from ..wire import Json
+
+_SUGGESTIBLE = (("execute", "prefix"), ("read", "path"))
+
+
+def suggested_rule(params: Json, action: Action, project: str) -> Test | None:
+    """The agent is not trusted: its rule must be of a narrow form, and cover what it asks."""
+    rule = wire.mapping(params, "_meta", "portside", "rule")
+    try:
+        test = msgspec.convert(rule | {"effect": "allow"}, Test)
+    except msgspec.ValidationError:
+        return None
+    if (test.kind, test.match) not in _SUGGESTIBLE or not test.pattern.strip("/*"):
+        return None
+    if test.match == "prefix" and ("*" in test.pattern or not commands.is_simple(test.pattern)):
+        return None
+    return test if test.covers(action, project) else None
+
+
+def changes(given: Json, wanted: Json) -> Json:
+    """The fields of a tool's input that `wanted` changes. Text may stand for any type."""
+    changed = {}
+    for name, value in wanted.items():
+        if name not in given:
+            hint = suggest(name, given) or f" Its fields are: {', '.join(given)}."
+            raise Invalid(f"The tool's input has no field '{name[:80]}'.{hint}", field=name)
+        if isinstance(value, str) and not isinstance(given[name], str):
+            try:
+                value = wire.loads(value.encode())
+            except ValueError:
+                raise Invalid(f"The field '{name}' takes JSON.", field=name) from None
+        if isinstance(given[name], str) and not isinstance(value, str):
+            raise Invalid(f"The field '{name}' takes text.", field=name)
+        if value != given[name]:
+            changed[name] = value
+    return changed
+
+
+def edited(call: Json, changed: Json) -> Json:
+    """The call for rules to judge. Its locations and diffs are those of the old input."""
+    given = wire.mapping(call, "rawInput") | changed
+    return {"kind": call.get("kind"), "title": call.get("title"), "rawInput": given}
