@@ -12,6 +12,8 @@ from portside_server.wire import Json
 from . import diff
 
 _FENCED = re.compile(r"\s*`{3,}[\w-]*\n(.*?)\n?`{3,}\s*", re.DOTALL)
+# What a form would not show, or would not send back as it was.
+_UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f\u200b-\u200f\u202a-\u202e\u2066-\u2069]")
 _STATUSES = ("pending", "in_progress", "completed", "failed", "interrupted")
 
 
@@ -29,12 +31,14 @@ class Tool:
     kind: str
     title: str
     status: str
+    subagent: str = ""
     command: str = ""
     input: str = ""
     places: list[str] = field(default_factory=list)
     diffs: list[diff.Diff] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     attachments: list[Json] = field(default_factory=list)
+    fields: dict[str, str] = field(default_factory=dict)  # of the input, that a form can edit
     cut: bool = False
 
 
@@ -45,6 +49,7 @@ def view(call: Json, folder: str, size_name: str) -> Tool:
         action.kind,
         one_line(action.title.replace(f"{folder}/", ""), 200) or "Tool",
         status if status in _STATUSES else "pending",
+        one_line(wire.string(call, "_meta", "portside", "subagent"), 40),
     )
 
     def fit(text: str) -> str:
@@ -52,6 +57,11 @@ def view(call: Json, folder: str, size_name: str) -> Tool:
         return text[: size.characters]
 
     tool.command = fit(action.command)
+    tool.fields = {
+        name: value
+        for name, value in list(wire.mapping(call, "rawInput").items())[:20]
+        if isinstance(value, str) and len(value) <= size.characters and not _UNSEEN.search(value)
+    }
     parts = wire.objects(call, "content")
     tool.cut |= len(parts) > size.lines // 6
     for part in parts[: size.lines // 6]:
@@ -70,6 +80,8 @@ def view(call: Json, folder: str, size_name: str) -> Tool:
         tool.outputs.append(fit(output))
     if not tool.diffs and not wire.dig(call, "rawInput", "command"):
         tool.places = [path.removeprefix(f"{folder}/")[:500] for path in action.paths[:20]]
-        if given := call.get("rawInput"):
+        if action.kind == "think" and wire.string(call, "rawInput", "prompt"):  # a subagent's job
+            tool.input = fit(wire.string(call, "rawInput", "prompt"))
+        elif given := call.get("rawInput"):
             tool.input = fit(json.dumps(given, indent=2, ensure_ascii=False))
     return tool

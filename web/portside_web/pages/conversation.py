@@ -4,7 +4,7 @@ from portside_server import wire
 from portside_server.errors import NotFound
 from portside_server.guest import logfile
 from portside_server.services import Services
-from portside_server.sessions import Block, Session, profile
+from portside_server.sessions import Block, Session, controls, profile
 from portside_server.store import Topic
 from portside_server.wire import Json
 
@@ -17,7 +17,14 @@ _PAGE_SIZE = 40_000
 def blocks_context(services: Services, session: Session, blocks: list[Block]) -> Context:
     asked = (block.data["item"] for block in blocks if block.kind == "request")
     items = {item: services.inbox.get(item) for item in asked}
-    return {"session": session, "blocks": blocks, "items": items, "more": False, "size": "brief"}
+    return {
+        "session": session,
+        "blocks": blocks,
+        "items": items,
+        "more": False,
+        "size": "brief",
+        "rewinds": "rewind" in controls.offered(session),
+    }
 
 
 def earlier(services: Services, session: Session, before: int | None) -> Context:
@@ -37,7 +44,14 @@ async def conversation(visit: Visit) -> Page:
 
     def header() -> Context:
         summary = services.sessions.catalogue.get(session.id)
-        return {"session": session, "summary": summary, "usage": _usage(session.profile.usage)}
+        return {
+            "session": session,
+            "summary": summary,
+            "usage": _usage(session.profile.usage),
+            "offered": controls.offered(session),
+            "context": _context(wire.mapping(session.profile.reports, "context")),
+            "servers": _servers(wire.mapping(session.profile.reports, "mcp")),
+        }
 
     def dock() -> Context:
         state, known = session.state, session.profile
@@ -47,10 +61,11 @@ async def conversation(visit: Visit) -> Page:
             "plan": [
                 (wire.string(e, "content")[:500], wire.string(e, "status")) for e in known.plan
             ],
+            "tasks": controls.tasks(session),
             "queue": [(each, profile.text_of(each.content)) for each in state.queue],
         }
 
-    def controls() -> Context:
+    def composer() -> Context:
         known = session.profile
         return {
             "session": session,
@@ -75,7 +90,7 @@ async def conversation(visit: Visit) -> Page:
         {
             "header": Region("sessions/header.html", header, changing),
             "dock": Region("sessions/dock.html", dock, changing),
-            "controls": Region("sessions/controls.html", controls, changing),
+            "controls": Region("sessions/controls.html", composer, changing),
         },
         {
             **earlier(services, session, until),
@@ -107,17 +122,36 @@ async def agent_log(visit: Visit) -> Page:
     return Page("Agent log", "sessions/log.html", "sessions", context=context)
 
 
-def _usage(usage: Json | None) -> Context:
-    def number(*path: str) -> float | None:
-        value = wire.dig(usage, *path)
-        return value if isinstance(value, int | float) and 0 <= value < 1e15 else None
+def _number(report: Json | None, *path: str) -> float | None:
+    value = wire.dig(report, *path)
+    return value if isinstance(value, int | float) and 0 <= value < 1e15 else None
 
+
+def _context(report: Json) -> Context:
+    parts = [
+        (wire.string(part, "name")[:80], _number(part, "tokens") or 0)
+        for part in wire.objects(report, "parts")[:30]
+    ]
+    return {"used": _number(report, "used") or 0, "size": _number(report, "size"), "parts": parts}
+
+
+def _servers(report: Json) -> list[Context]:
+    return [
+        {
+            **{field: wire.string(server, field)[:300] for field in ("name", "status", "error")},
+            "tools": len(tools) if isinstance(tools := server.get("tools"), list) else 0,
+        }
+        for server in wire.objects(report, "servers")[:100]
+    ]
+
+
+def _usage(usage: Json | None) -> Context:
     currency = wire.string(usage, "cost", "currency")[:8]
-    cost = number("cost", "amount")
+    cost = _number(usage, "cost", "amount")
     price = (
         "" if cost is None else f"${cost:.2f}" if currency == "USD" else f"{cost:.2f} {currency}"
     )
-    return {"used": number("used"), "size": number("size"), "cost": price}
+    return {"used": _number(usage, "used"), "size": _number(usage, "size"), "cost": price}
 
 
 def _pickers(modes: Json | None, options: list[Json]) -> list[Context]:
