@@ -10,12 +10,18 @@ import uuid
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+_INTERRUPTED = "[Request interrupted by user"
+
 
 def text(words):
     return {"type": "text", "text": words}
 
 
-def tool(name, **given):
+def thought(words):
+    return {"type": "thinking", "thinking": words, "signature": "made-up"}
+
+
+def tool(name, /, **given):
     return {"type": "tool_use", "name": name, "input": given}
 
 
@@ -35,7 +41,14 @@ class Request:
     def latest(self):
         """The content blocks of the last user message."""
         content = [m for m in self.body["messages"] if m["role"] == "user"][-1]["content"]
-        return [text(content)] if isinstance(content, str) else content
+        blocks = [text(content)] if isinstance(content, str) else content
+        # Claude Code joins what an interrupted turn left over to the next prompt.
+        ends = [n for n, b in enumerate(blocks) if b.get("text", "").startswith(_INTERRUPTED)]
+        return blocks[ends[-1] + 1 :] if ends else blocks
+
+    @property
+    def tools(self):
+        return {each["name"] for each in self.body.get("tools", [])}
 
     @property
     def history(self):
@@ -47,6 +60,7 @@ class ModelApi:
 
     def __init__(self):
         self.requests = []
+        self.refusal = None
         self._script = {}
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.api = self
@@ -61,6 +75,10 @@ class ModelApi:
         """Replies with these blocks when the latest user content holds the phrase."""
         self._script[phrase] = blocks
 
+    def refuse(self, status, kind, message, *, final=True):
+        """Answers every request with this error, until `refusal` is set to None."""
+        self.refusal = status, {"type": kind, "message": message}, final
+
     @property
     def keys(self):
         return {request.key for request in self.requests}
@@ -71,9 +89,8 @@ class ModelApi:
             return [text("Result: " + _words(results))]
         said = _words(request.latest)
         for phrase, blocks in self._script.items():
-            offered = {each["name"] for each in request.body.get("tools", [])}
             used = {block["name"] for block in blocks if block["type"] == "tool_use"}
-            if phrase in said and used <= offered:
+            if phrase in said and used <= request.tools:
                 return [
                     block | {"id": f"toolu_{uuid.uuid4().hex}"} if "input" in block else block
                     for block in blocks
@@ -86,6 +103,9 @@ def _events(message):
     for index, block in enumerate(message["content"]):
         if block["type"] == "text":
             empty, whole, kind, field = {"text": ""}, block["text"], "text_delta", "text"
+        elif block["type"] == "thinking":
+            empty, whole = {"thinking": ""}, block["thinking"]
+            kind, field = "thinking_delta", "thinking"
         else:
             whole = json.dumps(block["input"])
             empty, kind, field = {"input": {}}, "input_json_delta", "partial_json"
@@ -108,6 +128,10 @@ class _Handler(BaseHTTPRequestHandler):
         if request.path not in ("/v1/messages", "/v1/messages/count_tokens"):
             error = {"type": "not_found_error", "message": f"There is no {request.path}."}
             return self._send(json.dumps({"type": "error", "error": error}), status=404)
+        if refusal := self.server.api.refusal:
+            status, error, final = refusal
+            content = json.dumps({"type": "error", "error": error})
+            return self._send(content, status=status, final=final)
         tokens = len(request.history.split())
         if request.path.endswith("/count_tokens"):
             return self._send(json.dumps({"input_tokens": tokens}))
@@ -130,8 +154,10 @@ class _Handler(BaseHTTPRequestHandler):
         )
         return self._send("".join(events), "text/event-stream")
 
-    def _send(self, content, media="application/json", status=200):
+    def _send(self, content, media="application/json", status=200, final=False):
         self.send_response(status)
+        if final:
+            self.send_header("x-should-retry", "false")
         self.send_header("Content-Type", media)
         self.send_header("Content-Length", str(len(content.encode())))
         self.end_headers()
