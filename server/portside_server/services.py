@@ -4,6 +4,7 @@ import shutil
 
 from .access import Access
 from .inbox import Inbox
+from .network import Network
 from .permissions import Rules
 from .projects import Agents, Harnesses, Project, Projects
 from .providers import Accounts, ModelAccess, Providers
@@ -37,6 +38,17 @@ class Services:
         self.models = ModelAccess(
             self.projects, self.agents, self.harnesses, self.providers, self.accounts, self.secrets
         )
+        self.network = Network(
+            self.database,
+            self.changes,
+            self.inbox,
+            self.secrets,
+            self.projects,
+            self.agents,
+            home.network,
+            port,
+            self.settings.host_timeout,
+        )
         self.launcher = Launcher(self.harnesses, self.models, self.secrets, home.agents)
         self.tools = Tools(inbox_tools.tools(self.database, self.inbox))
         self.sessions = Sessions(
@@ -55,11 +67,13 @@ class Services:
 
     def start(self) -> None:
         """Called on the event loop, before the first request."""
+        self.network.start()
         self.sessions.recover()
         self.inbox.wake_snoozed()
 
     def close(self) -> None:
         self.sessions.close()
+        self.network.close()
         self.inbox.close()
         self.database.close()
 

@@ -46,6 +46,10 @@ class Home:
         return self.state / "agents"
 
     @property
+    def network(self) -> Path:
+        return self.state / "network"
+
+    @property
     def database(self) -> Path:
         return self.state / "portside.db"
 
@@ -66,6 +70,7 @@ class SettingsFile(msgspec.Struct):
     idle_timeout: str | float = "30m"
     start_timeout: str | float = "2m"
     cancel_timeout: str | float = "15s"
+    host_timeout: str | float = "2m"
     master_key: Literal["auto", "keyring", "file"] = "auto"
 
 
@@ -76,6 +81,7 @@ class Settings:
     idle_timeout: float
     start_timeout: float
     cancel_timeout: float
+    host_timeout: float  # how long a connection waits for the answer to its host's card
     master_key: Literal["auto", "keyring", "file"]
 
     @classmethod

@@ -40,6 +40,7 @@ class Use:
     path: str
     by: str
     hosts: tuple[str, ...] = ()
+    raw: bool = False  # it is given the value itself, not a stand-in
 
 
 class Secret(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -50,6 +51,7 @@ class Secret(msgspec.Struct, rename="camel", omit_defaults=True):
     hosts: list[str]
     description: str
     updated_at: datetime | None
+    last_used_at: datetime | None
     reference: str | None = None
     visible: str | None = None
 
@@ -116,7 +118,7 @@ class Secrets:
             raise Invalid("A new secret needs a value, or a source for one.", field="value")
         with self._database:
             self._database.execute(
-                "INSERT OR IGNORE INTO secrets VALUES (?1, 'stored', ?2, NULL, '', ?2, 0)",
+                "INSERT OR IGNORE INTO secrets VALUES (?1, 'stored', ?2, NULL, '', ?2, 0, NULL)",
                 *(path, b"[]"),
             )
             columns = ", ".join(f"{name} = ?" for name in changed)
@@ -175,6 +177,13 @@ class Secrets:
         except Problem as problem:
             raise Conflict(f"The secret {path} cannot be used. {problem.detail}") from None
 
+    def mark_used(self, path: str) -> None:
+        with self._database:
+            self._database.execute(
+                "UPDATE secrets SET used_at = ? WHERE path = ?", clock.now(), path
+            )
+            self._changes.publish(Topic.SECRETS)
+
     def _missing(self, path: str, row: sqlite3.Row | None, needed_by: str) -> Waiting:
         absent = "has no value yet"
         if row and row["source"] != "stored":
@@ -230,6 +239,7 @@ def _describe(path: str, row: sqlite3.Row | None, uses: dict[str, list[Use]]) ->
     source: Source = row["source"] if row else "stored"
     hosts = [*(wire.loads(row["hosts"]) if row else []), *(h for use in used for h in use.hosts)]
     reference = wire.loads(row["reference"]) if row else []
+    raw = ", ".join(use.by for use in used if use.raw)
     return Secret(
         path=path,
         source=source,
@@ -238,10 +248,9 @@ def _describe(path: str, row: sqlite3.Row | None, uses: dict[str, list[Use]]) ->
         hosts=list(dict.fromkeys(hosts)),
         description=row["description"] if row else "",
         updated_at=clock.moment(row["updated_at"]) if row else None,
+        last_used_at=clock.moment(row["used_at"]) if row and row["used_at"] else None,
         reference=(shlex.join if source == "command" else "".join)(reference) or None,
-        visible="Agents are not sandboxed, so one that uses it is given the value."
-        if used
-        else None,
+        visible=f"The value itself, not a stand-in, is given to {raw}." if raw else None,
     )
 
 
