@@ -14,6 +14,7 @@ COMMANDS = {
     "inbox": "see and answer what needs you",
     "run": "run one turn of an agent, streamed",
     "attach": "join a session in the terminal",
+    "terminal": "an agent's own terminal UI, or a shell, in its sandbox",
     "acp": "be a stdio ACP agent for an editor",
     "connect": "print or merge in an editor's settings",
     "session": "list, show, stop, remove and export sessions",

@@ -1,5 +1,6 @@
 """What works on this machine. `portside doctor` asks the daemon, or else runs this module."""
 
+import asyncio
 import shutil
 import sqlite3
 import sys
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from .errors import Problem
-from .projects import Harnesses
+from .projects import AgentSettings, Harnesses
+from .sandbox.bwrap import Bubblewrap
 from .settings import Home, Settings
 from .store import database
 
@@ -28,14 +30,12 @@ class Check(msgspec.Struct, omit_defaults=True):
 
 
 def run(home: Home) -> list[Check]:
-    no_sandbox = "none in this version: agents run with your own rights"
     return [
         _settings(home),
         _sqlite(),
         _database(home),
         _disk(home),
         *_harnesses(Harnesses(home.harnesses)),
-        Check("sandbox", "warning", no_sandbox, "Keep the permission mode at 'ask'."),
     ]
 
 
@@ -51,7 +51,35 @@ async def run_in_daemon(services: "Services") -> list[Check]:
         problems = providers.problems(provider)
         status: Status = "failed" if provider.broken else "warning" if problems else "ok"
         checks.append(Check(f"provider {provider.name}", status, " ".join(problems) or "ready"))
-    return checks
+    return [*checks, *await _isolation(services)]
+
+
+async def _isolation(services: "Services") -> list[Check]:
+    from . import inspection
+
+    if problem := await services.sandboxes.driver.problem():
+        without = not services.sandboxes.expected(AgentSettings())
+        return [
+            Check(
+                "sandbox", "warning", "none works" + ", and agents run without" * without, problem
+            )
+        ]
+    try:
+        of_sandbox, of_filter = await inspection.faults(services)
+    except Problem as failure:
+        return [Check("sandbox", "failed", failure.detail)]
+    fine = "bubblewrap hid Portside's files and the network from a test program"
+    passed = "let a test program reach an allowed host, and refused another"
+    return [
+        Check("sandbox", "failed" if of_sandbox else "ok", "; ".join(of_sandbox) or fine),
+        Check("network filter", "failed" if of_filter else "ok", "; ".join(of_filter) or passed),
+    ]
+
+
+def _without_daemon(home: Home) -> list[Check]:
+    if problem := asyncio.run(Bubblewrap().problem()):
+        return [*run(home), Check("sandbox", "warning", "none works", problem)]
+    return [*run(home), Check("sandbox", "ok", "bubblewrap starts; the filter needs the daemon")]
 
 
 def _settings(home: Home) -> Check:
@@ -104,4 +132,4 @@ def _harnesses(harnesses: Harnesses) -> list[Check]:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(msgspec.json.encode(run(Home(*map(Path, sys.argv[1:])))))
+    sys.stdout.buffer.write(msgspec.json.encode(_without_daemon(Home(*map(Path, sys.argv[1:])))))

@@ -38,7 +38,7 @@ class Conflict(Problem):
 class Waiting(Conflict):
     """Cannot be done until a person gives something. `ask` raises the card for it, named `ref`."""
 
-    def __init__(self, detail: str, ref: str, ask: Callable[[], None]) -> None:
+    def __init__(self, detail: str, ref: str, ask: Callable[[], object]) -> None:
         super().__init__(detail)
         self.ref = ref
         self.ask = ask

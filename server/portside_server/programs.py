@@ -15,7 +15,9 @@ class Output:
     failure: str = ""  # completes "The command …"
 
 
-async def run(command: list[str], seconds: float) -> Output:
+async def run(
+    command: list[str], seconds: float, environment: dict[str, str] | None = None
+) -> Output:
     pipe = asyncio.subprocess.PIPE
     try:
         process = await asyncio.create_subprocess_exec(
@@ -24,6 +26,7 @@ async def run(command: list[str], seconds: float) -> Output:
             stdin=asyncio.subprocess.DEVNULL,
             stdout=pipe,
             stderr=pipe,
+            env=environment,
             start_new_session=True,
         )
     except (OSError, ValueError) as error:

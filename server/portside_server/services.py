@@ -8,9 +8,12 @@ from .network import Network
 from .permissions import Rules
 from .projects import Agents, Harnesses, Project, Projects
 from .providers import Accounts, ModelAccess, Providers
+from .sandbox import Sandboxes
+from .sandbox.bwrap import Bubblewrap
 from .secrets import Secrets
 from .secrets.vault import Vault
 from .sessions import Sessions
+from .sessions.aside import Aside
 from .sessions.launcher import Launcher
 from .settings import Home, Settings
 from .store import Changes, Database
@@ -35,8 +38,17 @@ class Services:
         self.rules = Rules(self.database, self.changes)
         self.providers = Providers(home.providers, self.changes, self.secrets)
         self.accounts = Accounts(self.database, self.changes, self.secrets, self.harnesses)
+        self.sandboxes = Sandboxes(
+            self.database, self.changes, self.inbox, Bubblewrap(), self.settings.sandbox
+        )
         self.models = ModelAccess(
-            self.projects, self.agents, self.harnesses, self.providers, self.accounts, self.secrets
+            self.projects,
+            self.agents,
+            self.harnesses,
+            self.providers,
+            self.accounts,
+            self.secrets,
+            self.sandboxes.expected,
         )
         self.network = Network(
             self.database,
@@ -49,7 +61,10 @@ class Services:
             port,
             self.settings.host_timeout,
         )
-        self.launcher = Launcher(self.harnesses, self.models, self.secrets, home.agents)
+        self.launcher = Launcher(
+            home, self.harnesses, self.models, self.secrets, self.sandboxes, self.network
+        )
+        self.aside = Aside(self.launcher, self.inbox, home.asides)
         self.tools = Tools(inbox_tools.tools(self.database, self.inbox))
         self.sessions = Sessions(
             self.database,
@@ -63,11 +78,13 @@ class Services:
             self.launcher,
             self.tools,
         )
-        self.secrets.on_settled = self.sessions.settled
+        self.secrets.on_settled = self.sandboxes.on_settled = self.sessions.settled
+        self.network.on_denied = self.sessions.denied
 
     def start(self) -> None:
         """Called on the event loop, before the first request."""
         self.network.start()
+        self.aside.recover()
         self.sessions.recover()
         self.inbox.wake_snoozed()
 

@@ -50,6 +50,14 @@ class Home:
         return self.state / "network"
 
     @property
+    def asides(self) -> Path:
+        return self.state / "asides"
+
+    @property
+    def playground(self) -> Path:
+        return self.state / "playground"
+
+    @property
     def database(self) -> Path:
         return self.state / "portside.db"
 
@@ -72,6 +80,7 @@ class SettingsFile(msgspec.Struct):
     cancel_timeout: str | float = "15s"
     host_timeout: str | float = "2m"
     master_key: Literal["auto", "keyring", "file"] = "auto"
+    sandbox: Literal["auto", "none"] = "auto"
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,7 @@ class Settings:
     cancel_timeout: float
     host_timeout: float  # how long a connection waits for the answer to its host's card
     master_key: Literal["auto", "keyring", "file"]
+    sandbox: Literal["auto", "none"]  # what an agent's "auto" means
 
     @classmethod
     def read(cls, path: Path) -> "Settings":

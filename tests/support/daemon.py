@@ -23,7 +23,7 @@ from .waiting import PATIENCE, until
 
 SCRIPTED_AGENT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("scripted_agent.py"))]
 # The only programs on the tests' PATH, so that no agent installed on this machine is found.
-_TOOLS = "sh bash cat echo env git head kill ls mkdir ps rm seq sleep touch true uname yes"
+_TOOLS = "bwrap sh bash cat echo env git head kill ls mkdir ps rm seq sleep touch true uname yes"
 
 
 def free_port():
@@ -56,6 +56,7 @@ class Daemon:
         self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False, verify=False)
         self.process = None
         self._kept = []
+        self.configure()
 
     @property
     def token(self):
@@ -67,6 +68,8 @@ class Daemon:
         return path.read_text() if path.exists() else ""
 
     def configure(self, **settings):
+        """Agents run unsandboxed unless a test says otherwise: most need to see its files."""
+        settings = {"sandbox": "none", **settings}
         lines = (f"{name} = {json.dumps(value)}\n" for name, value in settings.items())
         (self.home / "config.toml").write_text("".join(lines))
 

@@ -26,7 +26,7 @@ _HEADINGS = {401: "Log in to Portside", 403: "Not allowed", 404: "Not found"}
 class Site:
     def __init__(self, services: Services, pages: dict[str, Builder]) -> None:
         self.services = services
-        self.playground = services.home.state / "playground"
+        self.playground = services.home.playground
         self._pages = pages
         self.routes = [Route(path, partial(self._get, page)) for path, page in pages.items()]
 

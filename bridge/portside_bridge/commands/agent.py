@@ -1,3 +1,4 @@
+import argparse
 import json
 import os
 import shlex
@@ -24,7 +25,9 @@ def configure(parser: Parser) -> None:
         access.add_argument("--provider", help="by default, a login or the first that fits")
         access.add_argument("--account", help="a subscription login")
         verb.add_argument("--model", help="by default, the provider's first or the harness's own")
-        verb.add_argument("--secret", action="append", metavar="ENV=PATH", help="give it a secret")
+        verb.add_argument(
+            "--secret", action="append", metavar="ENV=PATH", help="PATH:raw for no stand-in"
+        )
         verb.add_argument(
             "--hook", action="append", metavar="EVENT[:MATCHER]=COMMAND", help="for Claude Code"
         )
@@ -32,18 +35,28 @@ def configure(parser: Parser) -> None:
         verb.add_argument("--subagents", metavar="FILE", help="their definitions, as JSON")
         verb.add_argument("--permissions", choices=("ask", "accept-edits", "bypass"))
         verb.add_argument("--sandbox", choices=("auto", "bwrap", "podman", "none"))
+        verb.add_argument("--mount", action="append", metavar="PATH[:rw]", help="let it see more")
+        verb.add_argument("--network", choices=("none", "filtered", "log-only", "open"))
+        verb.add_argument("--allow", action="append", metavar="HOST[:PORT]", help="with no card")
+        verb.add_argument(
+            "--packages",
+            action=argparse.BooleanOptionalAction,
+            help="allow the hosts in your pip, npm and apt settings",
+        )
         verb.epilog = "After --, give the command of any program that speaks ACP on stdio."
     changing.epilog = f"{adding.epilog} A list replaces the one before, and '' clears a setting."
 
 
 def print_agents(project: Json) -> None:
     terminal.table(
-        ("NAME", "PERMISSIONS", "SANDBOX", "USES", "RUNS"),
+        ("NAME", "PERMISSIONS", "SANDBOX", "NETWORK", "USES", "RUNS"),
         (
             (
                 agent["name"] + " (default)" * (agent["name"] == project["defaultAgent"]),
                 agent["permissions"],
                 agent["sandbox"] if agent["sandboxed"] else "none",
+                agent["network"]
+                + " (advice)" * (not agent["sandboxed"] and agent["network"] != "open"),
                 " ".join(v for k, v in agent["models"][0].items() if k != "harness"),
                 shlex.join(agent["command"]) or agent["models"][0]["harness"],
             )
@@ -91,7 +104,12 @@ def _settings(arguments: Arguments) -> Json:
         provider=arguments.provider or ("" if chosen else None),
         account=arguments.account or ("" if chosen else None),
         model=arguments.model,
-        secrets=None if secrets is None else {name: {"secret": at} for name, at in secrets},
+        secrets=None
+        if secrets is None
+        else {
+            name: {"secret": at.removesuffix(":raw"), "raw": at.endswith(":raw")}
+            for name, at in secrets
+        },
         hooks=hooks
         and [
             {"event": when.partition(":")[0], "matcher": when.partition(":")[2], "command": command}
@@ -102,6 +120,11 @@ def _settings(arguments: Arguments) -> Json:
         harness=arguments.harness,
         permissions=arguments.permissions,
         sandbox=arguments.sandbox,
+        mounts=arguments.mount
+        and [os.path.abspath(os.path.expanduser(m)) for m in arguments.mount if m],
+        network=arguments.network,
+        allow=arguments.allow and list(filter(None, arguments.allow)),
+        packages=arguments.packages,
         command=command or ([] if arguments.harness else None),
     )
 

@@ -21,7 +21,8 @@ def attach(arguments: Arguments) -> None:
 
     talk = Conversation(route, start=False)
     talk.session = session["id"]
-    talk.aside(f"{session['agent']} in {session['project']}, not sandboxed.")
+    boxed = "sandboxed" if session["sandboxed"] else "not sandboxed"
+    talk.aside(f"{session['agent']} in {session['project']}, {boxed}.")
     talk.call("session/load", sessionId=talk.session, cwd=session["scope"], mcpServers=[])
     talk.aside("Type a prompt. Ctrl-C cancels your turn; Ctrl-D leaves, and the session goes on.")
     talk.read_input(talk.prompt_unawaited)

@@ -2,6 +2,7 @@ import os
 import sys
 
 from .. import terminal
+from ..api import Api, path
 from ..conversation import Conversation
 from ..failure import INTERRUPTED, UNEXPECTED, USAGE, Failure
 from ..main import Arguments, Parser
@@ -20,7 +21,8 @@ def run(arguments: Arguments) -> int:
         raise Failure("The prompt is empty. Say what the agent should do.", USAGE)
     talk = Conversation(route(arguments.agent), start=True, quiet=arguments.json)
     talk.session = talk.call("session/new", cwd=os.getcwd(), mcpServers=[])["sessionId"]
-    talk.aside(f"Session {talk.session}, not sandboxed.")
+    sandboxed = Api()("GET", path("sessions", talk.session))["sandboxed"]
+    talk.aside(f"Session {talk.session}, {'' if sandboxed else 'not '}sandboxed.")
     if sys.stdin.isatty():
         talk.read_input()
     turn, code = talk.prompt(text), UNEXPECTED

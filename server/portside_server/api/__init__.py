@@ -16,6 +16,7 @@ from . import (
     sessions,
     sockets,
     system,
+    terminal,
 )
 from .acp import endpoint
 from .routing import Operation, mount
@@ -31,5 +32,6 @@ def routes(services: Services) -> list[BaseRoute]:
         WebSocketRoute("/acp", partial(endpoint.serve, services)),
         WebSocketRoute("/v1/sessions/{session}/acp", partial(endpoint.serve, services)),
         WebSocketRoute("/v1/changes", partial(sockets.changes, services)),
+        WebSocketRoute("/v1/terminal", partial(terminal.serve, services)),
         *mount(operations(), services),
     ]

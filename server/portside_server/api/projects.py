@@ -5,7 +5,7 @@ from msgspec import UNSET, UnsetType
 
 from ..errors import Problem
 from ..projects import Agent, AgentSettings, Permissions, Project, Sandbox
-from ..projects.agents import Hook, Subagent
+from ..projects.agents import Hook, NetworkMode, Subagent
 from ..projects.projects import check_folder
 from ..secrets import SecretRef
 from ..services import Services
@@ -82,6 +82,10 @@ class AgentChanges(Input):
     command: list[str] | UnsetType = UNSET
     permissions: Permissions | UnsetType = UNSET
     sandbox: Sandbox | UnsetType = UNSET
+    mounts: list[str] | UnsetType = UNSET
+    network: NetworkMode | UnsetType = UNSET
+    allow: list[str] | UnsetType = UNSET
+    packages: bool | UnsetType = UNSET
     provider: str | UnsetType | None = UNSET
     account: str | UnsetType | None = UNSET
     model: str | UnsetType | None = UNSET
@@ -103,6 +107,12 @@ def agent_view(services: Services, project: Project, agent: Agent) -> AgentView:
         model.provider = access.provider.name if access.provider else None
         model.account = access.account.name if access.account else None
         model.model = access.model(settings)
+    problems += [
+        f"{variable} holds a stand-in that works nowhere, since the secret {each.secret} names no "
+        f"host. Add one to it, or give it raw: {variable}={each.secret}:raw"
+        for variable, each in settings.secrets.items()
+        if not each.raw and not services.secrets.get(each.secret).hosts
+    ]
     return AgentView(
         id=agent.id or agent.name,
         name=agent.name,
@@ -110,9 +120,9 @@ def agent_view(services: Services, project: Project, agent: Agent) -> AgentView:
         command=settings.command,
         permissions=settings.permissions,
         sandbox=settings.sandbox,
-        sandboxed=False,
-        network="open",
-        allow=[],
+        sandboxed=services.sandboxes.expected(settings),
+        network=settings.network,
+        allow=settings.allow,
         connections=[],
         configured=agent.id is not None,
         settings=settings,
@@ -188,6 +198,7 @@ def change_agent(call: Call, project: str, agent: str, body: AgentChanges) -> Ag
     settings = msgspec.structs.replace(before.settings, **given(body))
     after = services.agents.save(found, before.name, settings)
     services.sessions.decide_waiting()
+    services.network.settings_changed()
     return agent_view(services, found, after)
 
 

@@ -98,7 +98,7 @@ def _view(call: Call, summary: Summary) -> SessionView:
         title=summary.title,
         project=summary.project,
         agent=summary.agent,
-        sandboxed=False,
+        sandboxed=summary.sandboxed,
         created_at=summary.made_at,
         updated_at=summary.changed_at,
     )

@@ -83,6 +83,12 @@ async def check_machine(call: Call) -> list[checkup.Check]:
     return await checkup.run_in_daemon(call.services)
 
 
+@router("DELETE", "/sandbox-consent")
+def withdraw_consent(call: Call) -> None:
+    """Takes back the consent to run agents with no sandbox. Those that run go on."""
+    call.services.sandboxes.withdraw_consent()
+
+
 @router("POST", "/daemon/stop")
 def stop_daemon(call: Call) -> None:
     """Shuts the daemon down. Agents run on."""

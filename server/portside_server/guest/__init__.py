@@ -8,8 +8,13 @@ import os
 import sys
 
 
+def interpreter() -> str:
+    """Not a virtual environment's link to it, which a sandbox need not see."""
+    return os.path.realpath(sys.executable)
+
+
 def command(program: str) -> list[str]:
     """Runs a guest's `main` in an interpreter that ignores site-packages and PYTHON* variables."""
     parent = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     code = f"import sys; sys.path.append({parent!r}); from guest.{program} import main; main()"
-    return [sys.executable, "-I", "-S", "-c", code]
+    return [interpreter(), "-I", "-S", "-c", code]

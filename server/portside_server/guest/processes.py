@@ -29,3 +29,16 @@ def signal_all(group: int, others: list[int], number: int) -> None:
             os.kill(target, number)
         except (ProcessLookupError, PermissionError):
             continue
+
+
+def become(argv: list[str]) -> None:
+    """Replaces this process, with the signals that Python ignores set back."""
+    import signal
+
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(argv[0], argv)
+    except OSError as error:
+        os.write(2, f"{argv[0]} cannot be started: {error.strerror}\n".encode(errors="replace"))
+        os._exit(127)

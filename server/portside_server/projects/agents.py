@@ -1,8 +1,10 @@
 """An agent is a harness, or any ACP command, with settings. Each belongs to one project."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -17,6 +19,8 @@ from .projects import Project
 Permissions = Literal["ask", "accept-edits", "bypass"]
 NetworkMode = Literal["none", "filtered", "log-only", "open"]
 Sandbox = Literal["auto", "bwrap", "podman", "none"]
+
+_NEVER_MOUNTED = ("proc", "dev", "sys", "portside")
 
 
 class Hook(msgspec.Struct, forbid_unknown_fields=True):
@@ -49,6 +53,20 @@ class AgentSettings(msgspec.Struct, rename="camel", forbid_unknown_fields=True, 
     hooks: list[Hook] = []
     subagents: dict[str, Subagent] = {}
     skills: list[str] | None = None
+
+
+def read_mount(entry: str) -> tuple[str, bool]:
+    """The real path of `PATH` or `PATH:rw`, and whether it may be written."""
+    written = os.path.expanduser(re.sub(r":r[ow]$", "", entry.strip()))
+    if not os.path.isabs(written) or "\0" in written:
+        raise Invalid(f"The mount '{entry}' must start with / or ~/.", field="mounts")
+    path = os.path.realpath(written)
+    if Path.home().resolve().is_relative_to(path) or Path(path).parts[1] in _NEVER_MOUNTED:
+        raise Invalid(
+            f"Mounting {path} would undo the sandbox. Name just the folder that the agent needs.",
+            field="mounts",
+        )
+    return path, entry.strip().endswith(":rw")
 
 
 @dataclass(frozen=True)
@@ -146,12 +164,14 @@ class Agents:
         ]
 
     def _check(self, name: str, settings: AgentSettings) -> AgentSettings:
-        if settings.sandbox in ("bwrap", "podman"):
+        if settings.sandbox == "podman":
             raise Invalid(
-                f"This version of Portside has no {settings.sandbox} sandbox. Use 'auto' or "
-                "'none'; either way the agent runs with your own rights.",
+                "This version of Portside has no podman sandbox. Use 'auto', 'bwrap' or 'none'.",
                 field="sandbox",
             )
+        for entry in settings.mounts:
+            if not os.path.exists(path := read_mount(entry)[0]):
+                raise Invalid(f"There is nothing at {path} to mount.", field="mounts")
         if settings.command:
             if not settings.command[0].strip() or "\0" in "".join(settings.command):
                 raise Invalid("The command must start with a program's name.", field="command")

@@ -38,6 +38,8 @@ class Harness(msgspec.Struct):
     needs_model: bool = False
     sign_in: str = ""
     setup_token: list[str] = []
+    terminal: list[str] = []  # its own terminal UI
+    shared: list[str] = []  # under the home folder: what a sandboxed agent may read
     handover: Handover = msgspec.field(default_factory=Handover)
 
     @property
@@ -57,7 +59,7 @@ def _read(path: Path) -> Harness:
     harness = tomlfile.read(path, Harness)
     if not (harness.guest or (harness.command and harness.command[0].strip())):
         raise Invalid(f'{path}: say what to run, such as: command = ["my-agent", "--acp"]')
-    for name in map(PurePosixPath, harness.handover.files):
+    for name in map(PurePosixPath, (*harness.handover.files, *harness.shared)):
         if name.is_absolute() or ".." in name.parts or not name.name:
             raise Invalid(f"{path}: the file '{name}' must be a relative path, with no '..'.")
     return msgspec.structs.replace(harness, title=harness.title or path.stem)

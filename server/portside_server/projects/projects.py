@@ -43,7 +43,7 @@ def check_folder(folder: str, field: str = "folder") -> str:
     return os.path.realpath(path)
 
 
-def _check_project_folder(folder: str) -> str:
+def check_project_folder(folder: str) -> str:
     path = check_folder(folder)
     if Path.home().resolve().is_relative_to(path):
         raise Invalid(
@@ -159,7 +159,7 @@ class Projects:
         return name
 
     def _free_folder(self, folder: str, own: Project | None = None) -> str:
-        folder = _check_project_folder(folder)
+        folder = check_project_folder(folder)
         sql = "SELECT name FROM projects WHERE folder = ? AND id IS NOT ?"
         if name := self._database.value(sql, folder, own and own.id):
             raise Conflict(f"{folder} is already the project '{name}'. Use that.", field="folder")

@@ -1,11 +1,11 @@
 """Which provider or account an agent uses, and whether it may."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ..errors import Invalid, Problem
 from ..projects import Agent, Agents, AgentSettings, Harness, Harnesses, Project, Projects
-from ..secrets import Secrets, Use
+from ..secrets import SecretRef, Secrets, Use
 from .accounts import Account, Accounts
 from .providers import Provider, Providers
 
@@ -19,10 +19,19 @@ class Access:
     account: Account | None = None
 
     @property
-    def secret(self) -> str | None:
+    def reference(self) -> SecretRef | None:
         if self.provider:
-            return self.provider.file.secret
-        return self.account.secret if self.account else None
+            key = self.provider.file.key
+            return key if isinstance(key, SecretRef) else None
+        return SecretRef(self.account.secret) if self.account and self.account.secret else None
+
+    @property
+    def secret(self) -> str | None:
+        return self.reference.secret if self.reference else None
+
+    @property
+    def url(self) -> str:
+        return self.provider.file.endpoints[self.protocol] if self.provider else ""
 
     @property
     def own_login(self) -> bool:
@@ -49,7 +58,9 @@ class ModelAccess:
         providers: Providers,
         accounts: Accounts,
         secrets: Secrets,
+        sandboxed: Callable[[AgentSettings], bool],
     ) -> None:
+        self._sandboxed = sandboxed
         self._projects = projects
         self._agents = agents
         self._harnesses = harnesses
@@ -95,17 +106,24 @@ class ModelAccess:
                     f"{settings.harness}. Choose another.",
                     field="account",
                 )
+            if account.secret is None and self._sandboxed(settings):
+                raise Invalid(
+                    f"The account {account.name} is your existing login, which a sandbox cannot "
+                    "see. Use a token or a provider, or set this agent's sandbox to none.",
+                    field="account",
+                )
             return Access(account=account)
         return self._automatic(project, settings, harness)
 
     def _automatic(
         self, project: Project | None, settings: AgentSettings, harness: Harness
     ) -> Access:
-        """A login comes before a provider, so that adding a key never moves anyone's billing."""
+        """A login that it can use comes before a provider: adding a key moves nobody's billing."""
+        sees_home = not self._sandboxed(settings)
         for account in self._accounts.all():
-            if account.harness == settings.harness:
+            if account.harness == settings.harness and (account.secret or sees_home):
                 return Access(account=account)
-        if harness.signed_in or settings.secrets.keys() & harness.credentials:
+        if (sees_home and harness.signed_in) or settings.secrets.keys() & harness.credentials:
             return Access()
         for provider in self._providers.all():
             try:
@@ -139,8 +157,8 @@ class ModelAccess:
 
     def _uses(self) -> Iterator[Use]:
         for project, agent in self._everyone():
-            for path in dict.fromkeys(each.secret for each in agent.settings.secrets.values()):
-                yield Use(path, f"agent {project.name}/{agent.name}")
+            for each in dict.fromkeys(agent.settings.secrets.values()):
+                yield Use(each.secret, f"agent {project.name}/{agent.name}", raw=each.raw)
 
 
 def _through(provider: Provider, harness: Harness, project: Project | None) -> Access:

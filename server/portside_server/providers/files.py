@@ -132,7 +132,7 @@ def _entries(file: ProviderFile) -> dict[str, Any]:
         "description": file.description,
         "contexts": file.context_names,
         "models": file.model_ids,
-        "key": {"secret": file.secret} if file.secret else None,
+        "key": msgspec.to_builtins(file.key),
         "endpoints": file.endpoints,
         "files": file.files,
     }

@@ -147,4 +147,5 @@ class Providers:
             # A slip in the file must not make its key look free to delete.
             kept = each.broken and self._secrets.has_value(_own_secret(each.name))
             if path := _own_secret(each.name) if kept else each.file.secret:
-                yield Use(path, f"provider {each.name}", each.file.hosts)
+                raw = isinstance(each.file.key, SecretRef) and each.file.key.raw
+                yield Use(path, f"provider {each.name}", each.file.hosts, raw=raw)

@@ -10,7 +10,7 @@ from ..store import Database, match_expression
 from .state import Status
 
 _SELECT = """
-    SELECT id, name, title, agent, folder, status, made_at, changed_at,
+    SELECT id, name, title, agent, folder, status, sandbox, made_at, changed_at,
         (SELECT name FROM projects WHERE id = sessions.project) AS project_name
     FROM sessions JOIN progress USING (id) WHERE status != 'draft'
 """
@@ -29,6 +29,7 @@ class Summary:
     status: Status
     made_at: datetime
     changed_at: datetime
+    sandboxed: bool
 
     @classmethod
     def of(cls, row: sqlite3.Row) -> "Summary":
@@ -37,6 +38,7 @@ class Summary:
             status=Status(row["status"]),  # type: ignore[misc]
             made_at=clock.moment(row["made_at"]),
             changed_at=clock.moment(row["changed_at"]),
+            sandboxed=row["sandbox"] not in (None, "none"),
         )
 
 

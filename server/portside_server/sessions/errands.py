@@ -6,7 +6,7 @@ An errand is in the session's state until it is answered, and a new daemon runs 
 from typing import TYPE_CHECKING
 
 from .. import permissions, wire
-from ..inbox import Inbox
+from ..inbox import Answer, Inbox
 from ..permissions import Action, Rules
 from ..projects import Projects
 from ..tools import Context, Tools
@@ -49,6 +49,12 @@ class Errands:
     def drop(self, item: str, by: str) -> None:
         if item and self._inbox.get(item).closed_at is None:
             self._inbox.withdraw(item, "Withdrawn", by)
+
+    def answer_shared(self, item: str, result: object, by: str) -> None:
+        """An editor's answer to a question of Portside's own."""
+        choice = wire.string(result, "outcome", "optionId")
+        if choice in ("allow", "deny") and self._inbox.get(item).closed_at is None:
+            self._inbox.answer(item, Answer("allow" if choice == "allow" else "deny"), by)
 
     def _denied(self, session: "Session", call: Json) -> str | None:
         if session.project is None:

@@ -81,7 +81,7 @@ class Exchange:
 
     def withdraw(self, number: int, by: str, outcome: Json | None = None) -> None:
         question = self.state.questions.pop(number)
-        if self.state.phase not in (Phase.STOPPING, Phase.STOPPED):
+        if self.state.phase not in (Phase.STOPPING, Phase.STOPPED) and not question.shared:
             self.write(wire.response(question.request, outcome or self.no_answer(question.method)))
         self.record(EventKind.ANSWER, str(number), {})
         self.effects.append(Withdraw(number, by))

@@ -1,82 +1,183 @@
-"""Turns an agent's settings into a program to start."""
+"""Turns an agent's settings into a program to start: model access, network, then sandbox."""
 
 import hashlib
 import json
 import os
 import shutil
+from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import msgspec
 
 from .. import guest
 from ..errors import AgentFailed, Problem
+from ..guest.entry import PROXY_PORT
+from ..network import Door, Grant, Network, Passage
 from ..projects import Agent, Harness, Harnesses, Project
+from ..projects.projects import check_project_folder
 from ..providers import Access, ModelAccess
-from ..secrets import Secrets
-from .handover import Handed, hand_over
+from ..sandbox import Driver, Sandboxes, box, plan
+from ..sandbox.box import Mount
+from ..secrets import SecretRef, Secrets
+from ..settings import Home
+from . import environment, handover
 from .link import Program
 
-# Keys that an agent does not inherit, besides those that any harness or secret names.
-_PROVIDER_KEYS = frozenset(
-    f"{vendor}_API_KEY"
-    for vendor in (
-        *("ANTHROPIC", "OPENAI", "AZURE_OPENAI", "GEMINI", "GOOGLE", "MISTRAL", "OPENROUTER"),
-        *("GROQ", "DEEPSEEK", "XAI", "TOGETHER", "FIREWORKS", "VAST", "RUNPOD"),
-    )
-)
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    project: Project | None
+    agent: Agent
+    folder: str
+    scratch: Path  # its own folder
+    session: str | None = None
+    command: list[str] | None = None  # for a terminal: what to run in place of the ACP program
+    endpoints: list[str] = field(default_factory=list)  # allowed besides the provider's
+
+    @property
+    def root(self) -> str:
+        inside = self.project and Path(self.folder).is_relative_to(self.project.folder)
+        return self.project.folder if self.project and inside else self.folder
 
 
 class Launcher:
     def __init__(
-        self, harnesses: Harnesses, models: ModelAccess, secrets: Secrets, homes: Path
+        self,
+        home: Home,
+        harnesses: Harnesses,
+        models: ModelAccess,
+        secrets: Secrets,
+        sandboxes: Sandboxes,
+        network: Network,
     ) -> None:
+        self._home = home
         self._harnesses = harnesses
         self._models = models
         self._secrets = secrets
-        self._homes = homes
+        self._sandboxes = sandboxes
+        self.network = network
 
-    async def prepare(
-        self, project: Project | None, agent: Agent, folder: str, files: Path
-    ) -> Program:
-        """`files` is the session's own folder. There is no sandbox."""
-        settings, needed_by = agent.settings, f"The agent {agent.name}"
-        harness = self._harness(agent)
-        command = self.locate(agent, folder)
-        access = self._models.choose(project, settings)
-        secret = await self._secrets.value(access.secret, needed_by) if access.secret else ""
-        given = {
-            variable: await self._secrets.value(reference.secret, needed_by)
-            for variable, reference in settings.secrets.items()
+    async def prepare(self, run: Run) -> Program:
+        agent, settings, harness = run.agent, run.agent.settings, self.harness(run.agent)
+        command = self.locate(agent, run.folder, run.command)
+        driver = await self._sandboxes.choose(settings)
+        access = self._models.choose(run.project, settings)
+        references = [each for each in (access.reference, *settings.secrets.values()) if each]
+        needed_by = f"The agent {agent.name}"
+        values = {r.secret: await self._secrets.value(r.secret, needed_by) for r in references}
+        door = await self._open_door(run, access, references, values, sandboxed=bool(driver))
+
+        def held(reference: SecretRef) -> str:
+            stand_ins = door.stand_ins if door and not reference.raw else values
+            return stand_ins[reference.secret]
+
+        home = self.homes(run.root) / (".sandboxed" if driver else "") / agent.name.lower()
+        handed = handover.fill(
+            settings,
+            harness,
+            access,
+            secret=held(access.reference) if access.reference else "",
+            url=door.address(access.url) if door and access.url else access.url,
+            home=box.HOME if driver else str(home),
+            sandboxed=bool(driver),
+            terminal=run.command is not None,
+        )
+        variables = {name: held(each) for name, each in settings.secrets.items()}
+        variables |= handed.environment | {"PWD": run.folder}
+        hidden = [values[each.secret] for each in references if each.raw]
+        argv = [*command, *handed.arguments] if run.command in (None, harness.terminal) else command
+        mirror = run.scratch / "mirror"
+        if harness.guest and run.command is None:
+            if argv:
+                place = box.MIRROR if driver else str(mirror)
+                secret = [name for name, value in variables.items() if value in hidden]
+                variables["PORTSIDE_HARNESS"] = _orders(run, access, argv, place, secret)
+            argv = guest.command(harness.guest)
+
+        if driver is None:
+            handover.write(handed, home)
+            variables = self._unsandboxed(harness, access, door, references) | variables
+            return Program(argv, variables, run.folder, hidden)
+        needs = plan.Needs(
+            project=check_project_folder(run.root),
+            folder=run.folder,
+            home=home,
+            scratch=run.scratch,
+            command=command,
+            private=[self._home.state.resolve(), self._home.config.resolve()],
+            extra_mounts=settings.mounts,
+            shared=harness.shared,
+            files=handed.files,
+        )
+        if "PORTSIDE_HARNESS" in variables:
+            mirror.mkdir(mode=0o700, parents=True, exist_ok=True)
+            needs.given.append(Mount(str(mirror), box.MIRROR, True))
+        argv, base = await _boxed(driver, needs, run, door, argv)
+        return Program(argv, base | variables, run.folder, hidden, driver.name)
+
+    async def _open_door(
+        self,
+        run: Run,
+        access: Access,
+        references: list[SecretRef],
+        values: dict[str, str],
+        *,
+        sandboxed: bool,
+    ) -> Door | None:
+        """An agent with an open network meets the filter only to have its stand-ins swapped."""
+        is_open = run.agent.settings.network == "open"
+        own_hosts = [] if access.provider else self.harness(run.agent).hosts
+        model_hosts = (_host(access.url),) if access.url else tuple(own_hosts)
+        grants = {
+            path: Grant(path, values[path], model_hosts if path == access.secret else ())
+            for path in (each.secret for each in references if not each.raw)
         }
-        models = access.provider.file.model_ids if access.provider else []
-        model, handed = access.model(settings), Handed()
-        if settings.harness:
-            home = self.homes(project.folder if project else folder) / agent.name.lower()
-            handed = hand_over(settings.harness, harness, access, secret, model, home)
-        environment = self._inherited(harness, access) | given | handed.environment
-        hidden = [value for value in (secret, *given.values()) if value]
-        argv = [*command, *handed.arguments]
-        if harness.guest and argv:
-            orders = {
-                "command": argv,
-                "model": model,
-                "models": models,
-                "mirror": str(files / "mirror"),
-                "hidden": [name for name, value in environment.items() if value in hidden],
-                "hooks": settings.hooks,
-                "subagents": settings.subagents,
-                "skills": settings.skills,
-            }
-            environment["PORTSIDE_HARNESS"] = json.dumps(msgspec.to_builtins(orders))
-        argv = guest.command(harness.guest) if harness.guest else argv
-        return Program(argv, environment | {"PWD": folder}, folder, hidden)
+        if is_open and not grants:
+            return None
+        socket_folder = run.scratch / "filter" if sandboxed and not is_open else None
+        if socket_folder:
+            socket_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        passage = Passage(
+            name=run.name,
+            agent=run.agent.name,
+            folder=run.folder,
+            session=run.session,
+            endpoints=[*filter(None, [access.url]), *run.endpoints],
+            hosts=own_hosts,
+            grants=list(grants.values()),
+            socket_folder=socket_folder,
+        )
+        return await self.network.open(passage)
 
-    def locate(self, agent: Agent, folder: str) -> list[str]:
+    def _unsandboxed(
+        self, harness: Harness, access: Access, door: Door | None, references: list[SecretRef]
+    ) -> dict[str, str]:
+        theirs = {name for each in self._harnesses.all.values() for name in each.credentials}
+        own = set(harness.credentials if access.own_login else ()) - self._secrets.variables()
+        withheld = theirs | self._secrets.variables()
+        inherited = environment.inherited(withheld, own, proxied=door is not None)
+        if door is None or door.proxy is None:
+            return inherited
+        hosts = (host for each in references for host in self._secrets.own_hosts(each.secret))
+        return inherited | environment.through_filter(
+            door.proxy,
+            str(door.ca_bundle) if door.ca_bundle else None,
+            spare_loopback=not any(host.startswith(_LOOPBACK) for host in hosts),
+        )
+
+    def harness(self, agent: Agent) -> Harness:
+        return self._harnesses.get(agent.settings.harness) if agent.settings.harness else Harness()
+
+    def locate(self, agent: Agent, folder: str, instead: list[str] | None = None) -> list[str]:
         """The agent's command, with its program's full path."""
-        harness = self._harness(agent)
+        harness = self.harness(agent)
         if not os.path.isdir(folder):
             raise AgentFailed(f"The session's folder {folder} is gone. Put it back to go on.")
-        if not (command := agent.settings.command or harness.command):
+        if not (command := instead or agent.settings.command or harness.command):
             return []
         name = os.path.expanduser(command[0])
         path = shutil.which(os.path.join(folder, name) if os.sep in name else name)
@@ -93,38 +194,74 @@ class Launcher:
 
     def homes(self, project_folder: str) -> Path:
         """Its agents' private folders. An agent may start before its folder is a project."""
-        return self._homes / hashlib.sha256(os.fsencode(project_folder)).hexdigest()[:16]
+        return self._home.agents / hashlib.sha256(os.fsencode(project_folder)).hexdigest()[:16]
 
     def sign_in_advice(self, project: Project | None, agent: Agent) -> str:
         """As Markdown."""
         try:
-            access = self._models.choose(project, agent.settings)
-            harness = self._harnesses.all.get(agent.settings.harness or "")
+            access, harness = self._models.choose(project, agent.settings), self.harness(agent)
         except Problem as problem:
             return problem.detail
         if access.provider:
             command = f"portside provider set {access.provider.name} --key"
             return f"It uses the {access.label}. Give that a working key with `{command}`."
-        if access.secret and harness:
-            command = " ".join(harness.setup_token)
+        if access.secret:
             return (
-                f"It uses the {access.label}. Get a new token with `{command}`,"
-                f" and store it with `portside secret set {access.secret}`."
+                f"It uses the {access.label}. Get a new token with "
+                f"`{' '.join(harness.setup_token)}`, and store it with "
+                f"`portside secret set {access.secret}`."
             )
-        if harness and harness.sign_in:
+        if self._sandboxes.expected(agent.settings):
+            token = ", keep a token with `portside account add NAME`" * bool(harness.setup_token)
+            return (
+                "It is sandboxed, so it cannot see your login. Add an API key on the Providers "
+                f"page{token}, or sign in inside its sandbox with `portside terminal {agent.name}`."
+            )
+        if harness.sign_in:
             return f"{harness.sign_in}\n\nOr add an API key on the Providers page."
         return "Sign in from your editor's agent panel, or run the agent once in a terminal."
 
-    def _harness(self, agent: Agent) -> Harness:
-        return self._harnesses.get(agent.settings.harness) if agent.settings.harness else Harness()
 
-    def _inherited(self, harness: Harness, access: Access) -> dict[str, str]:
-        """The owner's environment, less Portside's part and every key that was not given."""
-        theirs = {name for each in self._harnesses.all.values() for name in each.credentials}
-        own = set(harness.credentials) if access.own_login else set()
-        withheld = ((_PROVIDER_KEYS | theirs) - own) | self._secrets.variables()
-        return {
-            name: value
-            for name, value in os.environ.items()
-            if name not in withheld and not name.startswith("PORTSIDE_")
-        }
+def _host(url: str) -> str:
+    parts = urlsplit(url)
+    return (
+        parts.netloc if parts.port else f"{parts.netloc}:{443 if parts.scheme == 'https' else 80}"
+    )
+
+
+def _orders(run: Run, access: Access, argv: list[str], mirror: str, hidden: list[str]) -> str:
+    """What one of Portside's own adapters is told."""
+    settings = run.agent.settings
+    orders = {
+        "command": argv,
+        "model": access.model(settings),
+        "models": access.provider.file.model_ids if access.provider else [],
+        "mirror": mirror,
+        "hidden": hidden,
+        "hooks": settings.hooks,
+        "subagents": settings.subagents,
+        "skills": settings.skills,
+    }
+    return json.dumps(msgspec.to_builtins(orders))
+
+
+async def _boxed(
+    driver: Driver, needs: plan.Needs, run: Run, door: Door | None, argv: list[str]
+) -> tuple[list[str], dict[str, str]]:
+    filter_socket, routes = "", {}
+    if door:
+        bundle = None
+        if door.ca_bundle:
+            needs.given.append(Mount(str(door.ca_bundle.parent), box.CERTIFICATES))
+            bundle = f"{box.CERTIFICATES}/{door.ca_bundle.name}"
+        if door.proxy is None:
+            # The folder, not the socket: a restarted daemon binds a new one there.
+            needs.given.append(Mount(str(run.scratch / "filter"), box.FILTER))
+            filter_socket = f"{box.FILTER}/filter.sock"
+        proxy = door.proxy or f"http://127.0.0.1:{PROXY_PORT}"
+        routes = environment.through_filter(proxy, bundle, spare_loopback=door.proxy is not None)
+    made, base = await plan.plan(needs)
+    made.host_network = run.agent.settings.network == "open"
+    made.own_terminal = run.command is not None
+    entry = [*guest.command("entry"), box.STAGE, filter_socket, *argv]
+    return driver.wrap(made, entry), base | routes

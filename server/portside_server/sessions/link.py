@@ -27,6 +27,7 @@ class Program:
     environment: dict[str, str]
     folder: str
     hidden: list[str] = field(default_factory=list)
+    sandbox: str = "none"
 
     def spellings(self) -> list[bytes]:
         """The hidden values as they would appear in output: bare, and inside JSON."""

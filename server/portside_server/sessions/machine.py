@@ -128,7 +128,8 @@ class Machine(Opening):
         reason = f"The session was stopped {by}."
         if self.state.turn:
             self.state.turn.cancelled = True
-        self.state.failure, self.state.waiting = None, ""
+        self.state.failure = None
+        self.end_wait()
         self.halt(reason, "when the session was stopped")
         self.end_waiting(wire.failure(wire.REQUEST_CANCELLED, reason), cancelled=True)
 
@@ -141,7 +142,9 @@ class Machine(Opening):
 
     def settled(self, refusal: str | None) -> None:
         """The card that the start waited for was answered."""
-        self.state.waiting = ""
+        self.end_wait()
+        if self.state.phase is not Phase.STOPPED:
+            return None  # a prompt has set off another try, which finds out for itself
         if refusal is None:
             return self.start()
         self.state.failure = refusal
@@ -160,7 +163,7 @@ class Machine(Opening):
         state = self.state
         starting, in_turn = state.starting, state.turn is not None
         failed = state.phase is not Phase.STOPPING and (state.busy or not clean)
-        state.phase = Phase.STOPPED
+        state.phase, state.waiting = Phase.STOPPED, ""
         outcome = wire.failure(wire.INTERNAL_ERROR, reason, data)
         self.end_running(outcome, "when the agent exited")
         if failed:

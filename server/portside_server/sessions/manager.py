@@ -24,11 +24,11 @@ from ..store import Changes, Database
 from ..text import one_line
 from ..tools import Tools
 from ..wire import Json
-from . import link
+from . import link, watch
 from .catalogue import Catalogue
 from .desk import TOPIC, Desk
 from .errands import Errands
-from .launcher import Launcher
+from .launcher import Launcher, Run
 from .profile import Profile, offer_to_agent
 from .session import Session, Surroundings
 from .state import Call, Origin, Phase, Status
@@ -71,6 +71,7 @@ class Sessions:
             Errands(inbox, rules, projects, tools),
             self._program,
             self._needs_sign_in,
+            self._paused,
             self._stepped,
         )
         self.catalogue = Catalogue(database)
@@ -178,6 +179,7 @@ class Sessions:
         while not session.deleted and session.state.phase is not Phase.STOPPED:
             await session.stop(by)
         if not session.deleted:
+            self._launcher.network.forget(session.id)
             session.erase()
             if session.state.conversation:
                 self._database.reclaim_space()
@@ -229,7 +231,19 @@ class Sessions:
         return project, self._agents.get(project, session.agent)
 
     async def _program(self, session: Session) -> link.Program:
-        return await self._launcher.prepare(*self._agent_of(session), session.folder, session.files)
+        project, agent = self._agent_of(session)
+        run = Run(session.id, project, agent, session.folder, session.files, session.id)
+        return await self._launcher.prepare(run)
+
+    def _paused(self, session: Session, ended: bool) -> None:
+        if session.sandbox not in (None, "none"):
+            watch.report(self._inbox, session.sender, session.files)
+        if ended:
+            self._launcher.network.shut(session.id)
+
+    def denied(self, session_id: str, text: str) -> None:
+        with contextlib.suppress(NotFound):
+            self.get(session_id).note(text)
 
     def _needs_sign_in(self, session: Session, reason: str) -> None:
         """A draft is soon gone, with its items: so its card is the agent's."""

@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from .. import __version__, wire
 from ..wire import Json
 from . import servers
-from .exchange import Exchange
+from .exchange import PERMISSION, Exchange
 from .profile import Profile
-from .state import NOT_YET, Call, EventKind, Failed, Launch, NeedsSignIn, Phase, State
+from .state import NOT_YET, Call, EventKind, Failed, Launch, NeedsSignIn, Phase, Question, State
 
 OPENERS = ("session/new", "session/load", "session/resume")
 AFRESH = "The agent starts afresh: {}. It does not know the conversation above."
@@ -18,6 +18,7 @@ class Opening(Exchange):
         super().__init__(state, profile)
         # With their secret values, and so never stored. None until an editor brings them.
         self.servers: list[Json] | None = None
+        self.sandboxed = False  # of the run that is starting
 
     def prepare(self, setup: Json, auth_method: str) -> None:
         auth_method = self.profile.auth_method or auth_method
@@ -31,7 +32,7 @@ class Opening(Exchange):
 
     def start(self) -> None:
         state = self.state
-        state.phase, state.failure, state.waiting = Phase.STARTING, None, ""
+        state.phase, state.failure = Phase.STARTING, None
         state.run += 1
         state.last_input = 0
         state.signed_in_again = state.retelling = False
@@ -64,7 +65,7 @@ class Opening(Exchange):
             self.call(call, call.params)
 
     def wait_for(self, ref: str, reason: str) -> bool:
-        """The agent cannot start until a card is settled. True if a session is waiting on it.
+        """The agent cannot start until a card is settled. True if a session begins to wait.
 
         A new session opens all the same, so that its client can be told why nothing happens.
         """
@@ -78,10 +79,36 @@ class Opening(Exchange):
             outcome = {"result": {}} if opens else wire.failure(wire.INTERNAL_ERROR, reason)
             self.record(EventKind.REPLY, call.key, outcome)
         state.held.clear()
-        if state.conversation:
-            state.waiting = ref
-            self.note(reason, "warning")
-        return bool(state.conversation)
+        if not state.conversation or state.waiting == ref:
+            return False
+        self.end_wait()
+        state.waiting = ref
+        self.note(reason, "warning")
+        return True
+
+    def put_to_clients(self, item: str, title: str, summary: str) -> None:
+        """A card that a yes or no settles is asked of editors too."""
+        number = self.state.last_question = self.state.last_question + 1
+        self.state.questions[number] = Question(None, PERMISSION, shared=item)
+        content = [{"type": "content", "content": {"type": "text", "text": summary}}]
+        call = {
+            "toolCallId": f"portside-{item}",
+            "title": title,
+            "kind": "other",
+            "content": content,
+        }
+        options = [
+            {"optionId": "allow", "name": "Allow", "kind": "allow_once"},
+            {"optionId": "deny", "name": "Deny", "kind": "reject_once"},
+        ]
+        params = {"toolCall": call, "options": options}
+        body = {"method": PERMISSION, "params": params, "item": item, "during": ""}
+        self.record(EventKind.QUESTION, str(number), body)
+
+    def end_wait(self) -> None:
+        self.state.waiting = ""
+        for number in [n for n, question in self.state.questions.items() if question.shared]:
+            self.withdraw(number, "")
 
     def reopen(self) -> None:
         if self.state.conversation == NOT_YET:
@@ -110,7 +137,7 @@ class Opening(Exchange):
     def _servers(self) -> tuple[list[Json], list[str]]:
         stored = wire.objects(self.profile.setup, "mcpServers")
         given = stored if self.servers is None else self.servers
-        return servers.usable(given, self.profile.handshake)
+        return servers.usable(given, self.profile.handshake, sandboxed=self.sandboxed)
 
     def opened(self, call: Call, outcome: Json) -> None:
         result, error = wire.mapping(outcome, "result"), outcome.get("error")

@@ -16,7 +16,9 @@ def without_values(servers: list[Json]) -> list[Json]:
     ]
 
 
-def usable(servers: list[Json], handshake: Json) -> tuple[list[Json], list[str]]:
+def usable(
+    servers: list[Json], handshake: Json, *, sandboxed: bool = False
+) -> tuple[list[Json], list[str]]:
     """The servers to hand to an agent, and a sentence for each one left out."""
     transports = wire.mapping(handshake, "agentCapabilities", "mcpCapabilities")
     kept, reasons = [], []
@@ -26,6 +28,11 @@ def usable(servers: list[Json], handshake: Json) -> tuple[list[Json], list[str]]
             reasons.append(
                 f"The MCP server “{name}” is left out: its settings hold values that Portside "
                 "does not store. Open this session in the editor to have it at the next start."
+            )
+        elif sandboxed and any(server.get(field) for field in _SECRET_FIELDS):
+            reasons.append(
+                f"The MCP server “{name}” is left out: its settings may hold a token, and this "
+                "agent is sandboxed."
             )
         elif transport in ("http", "sse") and not transports.get(transport):
             reasons.append(f"The MCP server “{name}” is left out: this agent lacks {transport}.")

@@ -15,7 +15,7 @@ import msgspec
 
 from .. import clock, wire
 from ..errors import AgentFailed, NotFound, Problem, StorageFailed, TooMany, Waiting
-from ..inbox import Sender
+from ..inbox import Item, Kind, Sender
 from ..store import Changes, Database, Topic
 from ..wire import Json
 from . import process
@@ -64,6 +64,8 @@ class Surroundings:
     errands: Errands
     program: Callable[["Session"], Awaitable[Program]]
     needs_sign_in: Callable[["Session", str], None]
+    # Told of a turn's end, and then whether the agent has ended too.
+    paused: Callable[["Session", bool], None]
     stepped: Callable[["Session"], None]
 
 
@@ -91,6 +93,7 @@ class Session:
         self.agent: str = row["agent"]
         self.folder: str = row["folder"]
         self.project: str | None = row["project"] and str(row["project"])
+        self.sandbox: str | None = row["sandbox"]
         self._offset: int = row["offset"]
         self._stored_status = Status(row["status"])
         self._stored_state: bytes = row["machine"]
@@ -187,7 +190,14 @@ class Session:
             machine.answer(number, outcome)
 
     def answer_from_client(self, number: int, result: object, by: str) -> None:
-        self._around.desk.answer_from_client(self, number, result, by)
+        if (question := self.state.questions.get(number)) and question.shared:
+            self._around.errands.answer_shared(question.shared, result, by)
+        else:
+            self._around.desk.answer_from_client(self, number, result, by)
+
+    def note(self, text: str, severity: str = "warning") -> None:
+        with self.step() as machine:
+            machine.note(text, severity)
 
     def bring_servers(self, servers: list[Json]) -> None:
         with self.step() as machine:
@@ -275,8 +285,10 @@ class Session:
                 self.log.append(effect.kind, effect.tag, effect.body)
             case Write():
                 later(functools.partial(self._write, effect.number, effect.line))
-            case TurnEnded() if not self.watched:
-                desk.turn_ended(self, effect.outcome)
+            case TurnEnded():
+                if not self.watched:
+                    desk.turn_ended(self, effect.outcome)
+                later(lambda: self._around.paused(self, False))
             case Ask():
                 self._ask(effect)
             case Withdraw():
@@ -342,20 +354,33 @@ class Session:
     async def _launch(self) -> None:
         try:
             program = await self._around.program(self)
+            self._launching(program.sandbox)
             self._new_process().start(program)
         except Waiting as waiting:
             with self.step() as machine:
-                if machine.wait_for(waiting.ref, waiting.detail):
-                    waiting.ask()
+                begins = machine.wait_for(waiting.ref, waiting.detail)
+                card = waiting.ask() if self.state.waiting else None
+                if begins and isinstance(card, Item) and card.kind is Kind.PERMISSION:
+                    machine.put_to_clients(card.id, card.title, card.summary)
         except Exception as error:
             if not isinstance(error, Problem | OSError):
                 logger.exception("Session %s: the start failed", self.id)
             reason = f"The agent {self.agent} cannot be started: {error}."
             with self.step() as machine:
+                self._database.after_commit(lambda: self._around.paused(self, True))
                 machine.exited(error.detail if isinstance(error, Problem) else reason, clean=False)
         else:
             logger.info("Session %s: started %s in %s", self.id, self.agent, self.folder)
             self._send_outbox()
+
+    def _launching(self, sandbox: str) -> None:
+        self._machine.sandboxed = sandbox != "none"
+        if sandbox != self.sandbox or self.state.waiting:
+            with self.step() as machine:
+                machine.end_wait()
+                self.sandbox = sandbox
+                self._database.update("sessions", self.row_id, sandbox=sandbox)
+                self._around.changes.publish(Topic.SESSIONS)
 
     async def _run_errand(self, number: int) -> None:
         while errand := self.state.errands.get(number):
@@ -409,5 +434,7 @@ class Session:
         logger.info("Session %s: the agent ended with status %s", self.id, ending.status)
         data = {"exitStatus": ending.status, "stderrTail": ending.stderr}
         with self.step() as machine:
+            # First, so that it comes before any new start that this sets off.
+            self._database.after_commit(lambda: self._around.paused(self, True))
             reason = process.describe(self.agent, ending)
             machine.exited(reason, clean=not ending.status, data=data)

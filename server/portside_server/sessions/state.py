@@ -86,6 +86,7 @@ class Question(msgspec.Struct, omit_defaults=True):
     request: RequestId
     method: str
     tool_call: str = ""
+    shared: str = ""  # Portside's own question: the inbox item that it shows, and no agent asked
 
 
 class Errand(msgspec.Struct, omit_defaults=True):

@@ -44,7 +44,8 @@ async def new(visit: Visit) -> Page:
         "projects": projects,
         "project": project,
         "folder": "" if projects else str(visit.playground),
-        "agents": services.agents.all(project),
+        "agents": (agents := services.agents.all(project)),
+        "unsandboxed": [a.name for a in agents if not services.sandboxes.expected(a.settings)],
         "agent": visit.query.get("agent") or services.agents.default(project).name,
     }
     return Page("New session", "sessions/new.html", "sessions", context=context)

@@ -14,5 +14,9 @@ async def settings(visit: Visit) -> Page:
         return {"credentials": services.access.all(), "own": visit.caller.credential}
 
     regions = {"logins": Region("logins.html", logins, {Topic.ACCESS})}
-    context = {"editor": editor_settings(visit), "checks": await checkup.run_in_daemon(services)}
+    context = {
+        "editor": editor_settings(visit),
+        "consented": services.sandboxes.consented,
+        "checks": await checkup.run_in_daemon(services),
+    }
     return Page("Settings", "settings.html", "settings", regions, context)

@@ -77,7 +77,7 @@ class Opener:
         for project in services.projects.all():
             if not target.agent or services.agents.find(project, target.agent):
                 return project.folder, target.agent
-        return str(services.home.sessions), target.agent
+        return str(services.home.playground), target.agent
 
     def new(self, request: Request, method: str, params: Json) -> None:
         if self._target.session:

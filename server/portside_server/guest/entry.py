@@ -1,0 +1,62 @@
+"""The first program in a sandbox: it furnishes the home, starts the forwarder, then the agent.
+
+Its arguments are the stage folder, the filter's socket (empty for none), and the agent's command.
+"""
+
+import _socket
+import contextlib
+import json
+import os
+import sys
+
+PROXY_PORT = 3128
+
+
+def _furnish(home: str, plan: dict[str, dict[str, str]]) -> None:
+    """Other sessions share the home, so each thing is swapped in whole."""
+    for kind in ("files", "links"):
+        for name, content in plan[kind].items():
+            path = os.path.join(home, name)
+            fresh = f"{path}.{os.urandom(6).hex()}"
+            try:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                if kind == "links":
+                    os.symlink(content, fresh)
+                else:
+                    with open(fresh, "x", encoding="utf-8") as file:
+                        file.write(content)
+                os.replace(fresh, path)
+            except OSError as error:
+                print(f"portside: ~/{name} was not put in place: {error}", file=sys.stderr)
+                with contextlib.suppress(OSError):
+                    os.unlink(fresh)
+
+
+def _start_forwarder(filter_socket: str) -> None:
+    """It listens before the agent starts, and is no child of the agent's."""
+    listener = _socket.socket()
+    listener.bind(("127.0.0.1", PROXY_PORT))
+    listener.listen(256)
+    if child := os.fork():
+        os.waitpid(child, 0)
+        listener.close()
+        return
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    for fd in (0, 1, 2):
+        os.dup2(os.open(os.devnull, os.O_RDWR), fd)
+    from . import forwarder
+
+    forwarder.serve(listener.detach(), filter_socket)
+
+
+def main() -> None:
+    stage, filter_socket, *argv = sys.argv[1:]
+    with open(f"{stage}/home.json", "rb") as file:
+        _furnish(os.environ["HOME"], json.load(file))
+    if filter_socket:
+        _start_forwarder(filter_socket)
+    from .processes import become
+
+    become(argv)

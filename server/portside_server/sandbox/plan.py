@@ -1,0 +1,127 @@
+"""Works out the box for one run of an agent."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import guest, programs
+from ..errors import AgentFailed
+from ..projects.agents import read_mount
+from . import box, protected
+from .box import Box, Mount
+from .runtime import SYSTEM, Runtime, within
+
+PROTECTED_RECORD = "protected.json"
+_USUAL_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+_PASSED_ON = ("LANG", "LC_ALL", "LC_CTYPE", "TZ")
+
+
+@dataclass(frozen=True)
+class Needs:
+    project: str
+    folder: str
+    home: Path  # the agent's private home, on the host
+    scratch: Path  # this run's own folder, on the host
+    command: list[str]
+    private: list[Path]  # Portside's own folders
+    extra_mounts: list[str] = field(default_factory=list)
+    shared: list[str] = field(default_factory=list)  # the owner's files, by their paths under ~
+    files: dict[str, str] = field(default_factory=dict)  # to put into the private home
+    given: list[Mount] = field(default_factory=list)
+
+
+async def plan(needs: Needs) -> tuple[Box, dict[str, str]]:
+    """The box, and an environment for it that is built from nothing."""
+    extra = [_extra(entry) for entry in needs.extra_mounts]
+    guarded = protected.mounts(Path(needs.project))
+    places = [*extra, Mount(needs.project, needs.project, True), *guarded]
+    writable = [mount.source for mount in places if mount.writable]
+    runtime = Runtime([*writable, *map(str, needs.private)])
+    runtime.add_program(guest.interpreter())
+    runtime.add_path(os.path.dirname(guest.__file__))
+    own_tools = len(runtime.search_path)
+    if needs.command:
+        runtime.add_command(needs.command)
+    places += [Mount(path, path) for path in runtime.paths]
+    places.sort(key=lambda mount: len(Path(mount.target).parts))
+    mounted = [mount.target for mount in places]
+
+    shared = _shared(needs.shared, writable)
+    needs.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    stage = needs.scratch / "stage"
+    made = Box(
+        folder=needs.folder,
+        stage=stage,
+        uid=os.getuid() or 1000,
+        gid=os.getgid() or 1000,
+        mounts=[
+            *places,
+            Mount(str(needs.home), box.HOME, True),
+            Mount(str(stage), box.STAGE),
+            *(Mount(source, f"{box.OWN}/{name}") for name, source in shared.items()),
+            *needs.given,
+        ],
+        links=runtime.links(mounted),
+        hidden=[str(p) for p in needs.private if within(str(p), [*SYSTEM, *mounted])],
+    )
+    await _stage(made, needs, {name: f"{box.OWN}/{name}" for name in shared})
+    protected.remember(Path(needs.project), guarded, needs.scratch / PROTECTED_RECORD)
+
+    visible = [each for each in os.get_exec_path() if within(each, [*SYSTEM, *mounted])]
+    search = [*runtime.search_path[own_tools:], *visible, *_USUAL_PATH, f"{box.HOME}/.local/bin"]
+    return made, {
+        "LANG": "C.UTF-8",
+        **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
+        "HOME": box.HOME,
+        "USER": "agent",
+        "LOGNAME": "agent",
+        "SHELL": _shell(),
+        "PATH": ":".join(dict.fromkeys(search)),
+    }
+
+
+def _shell() -> str:
+    return "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+
+
+def _extra(entry: str) -> Mount:
+    path, writable = read_mount(entry)
+    if not os.path.exists(path):
+        raise AgentFailed(f"The agent's mount {path} is gone. Put it back, or edit the agent.")
+    return Mount(path, path, writable)
+
+
+def _shared(names: list[str], writable: list[str]) -> dict[str, str]:
+    """Each one that exists, with its real path. Dotfiles are often links into a repository."""
+    found = {name: os.path.realpath(Path.home() / name) for name in names}
+    return {
+        n: path for n, path in found.items() if os.path.exists(path) and not within(path, writable)
+    }
+
+
+async def _stage(made: Box, needs: Needs, links: dict[str, str]) -> None:
+    """The home is the agent's to tamper with, so it is the guest that copies things into it."""
+    shutil.rmtree(made.stage, ignore_errors=True)
+    made.stage.mkdir(mode=0o700, parents=True)
+    written = {
+        "passwd": f"agent:x:{made.uid}:{made.gid}::{box.HOME}:{_shell()}\n",
+        "group": f"agent:x:{made.gid}:\n",
+        "gitconfig": await _git_identity(needs.project),
+        "home.json": json.dumps({"files": needs.files, "links": links}),
+    }
+    for name, text in written.items():
+        (made.stage / name).write_text(text, encoding="utf-8")
+
+
+async def _git_identity(project: str) -> str:
+    """Only who commits. The rest of the owner's git settings can name credentials and programs."""
+    command = ["git", "-C", project, "config", "--get-regexp", r"^user\.(name|email)$"]
+    lines = (await programs.run(command, 2)).stdout.decode(errors="replace").splitlines()
+    known = {key: value for key, _, value in (line.partition(" ") for line in lines)}
+    return "[user]\n" + "".join(
+        f"\t{key} = {json.dumps(known[f'user.{key}'], ensure_ascii=False)}\n"
+        for key in ("name", "email")
+        if f"user.{key}" in known
+    )

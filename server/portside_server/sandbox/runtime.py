@@ -1,0 +1,102 @@
+"""Finds what a program needs in order to run, wherever it is installed.
+
+Nothing that an agent can write is followed: a link or a shebang there could name any file.
+"""
+
+import os
+import shutil
+from pathlib import Path
+
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
+# The parts of an installation prefix that hold no settings, and so no credentials.
+_PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
+_MOST_LINKS = 40
+
+
+def within(path: str, folders: "list[str] | tuple[str, ...]") -> bool:
+    return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
+
+
+class Runtime:
+    def __init__(self, off_limits: list[str]) -> None:
+        self._off_limits = off_limits
+        self._seen: set[str] = set()
+        self._paths: set[str] = set()
+        self._links: dict[str, str] = {}
+        self.search_path: list[str] = []
+
+    @property
+    def paths(self) -> list[str]:
+        found = sorted(self._paths)
+        return [path for n, path in enumerate(found) if not within(path, found[:n])]
+
+    def links(self, mounted: list[str]) -> dict[str, str]:
+        covered = [*SYSTEM, "/etc", *mounted]
+        return {link: to for link, to in self._links.items() if not within(link, covered)}
+
+    def add_command(self, argv: list[str]) -> None:
+        """An argument that names a file is taken for the script to run."""
+        self.add_program(argv[0])
+        for word in argv[1:]:
+            if os.path.isabs(word) and os.path.isfile(word):
+                self.add_program(word)
+
+    def add_program(self, path: str) -> None:
+        if path in self._seen or (real := self._resolve(path)) is None:
+            return
+        self._seen.add(path)
+        if os.access(real, os.X_OK):
+            self.search_path.append(os.path.dirname(path))
+        # A virtual environment's python is a link, and its packages lie beside the link.
+        if ((prefix := Path(path).parent.parent) / "pyvenv.cfg").exists():
+            self._add_prefix(prefix)
+        self._add_installation(Path(real))
+        if interpreter := _interpreter(real):
+            self.add_program(interpreter)
+
+    def add_path(self, path: str) -> None:
+        real = self._resolve(path)
+        if real and os.path.exists(real) and not within(real, SYSTEM):
+            self._paths.add(real)
+
+    def _add_installation(self, file: Path) -> None:
+        prefix = file.parent.parent
+        # ~/.local and ~/.cargo look like prefixes, but are shared with much that is private.
+        private = prefix in (Path.home().resolve(), Path.home().resolve() / ".local", Path("/"))
+        if "node_modules" in file.parts:
+            self.add_path(str(Path(*file.parts[: file.parts.index("node_modules") + 1])))
+        elif file.parent.name == "shims" and not private:  # a version manager's
+            self.add_path(str(prefix))
+        elif file.parent.name == "bin" and (prefix / "lib").is_dir() and not private:
+            self._add_prefix(prefix)
+        else:
+            self.add_path(str(file))
+
+    def _add_prefix(self, prefix: Path) -> None:
+        for part in _PREFIX_PARTS:
+            self.add_path(str(prefix / part))
+
+    def _resolve(self, path: str) -> str | None:
+        """The real path, noting each link on the way. None if that way is off limits."""
+        done, todo, followed = "/", list(Path(path).parts[1:]), 0
+        while todo:
+            done = os.path.normpath(os.path.join(done, todo.pop(0)))
+            if within(done, self._off_limits) or followed > _MOST_LINKS:
+                return None
+            if os.path.islink(done):
+                target = self._links[done] = os.readlink(done)
+                todo[:0] = Path(os.path.dirname(done), target).parts[1:]
+                done, followed = "/", followed + 1
+        return done
+
+
+def _interpreter(file: str) -> str | None:
+    try:
+        with open(file, "rb") as script:
+            line = script.readline(300)
+    except OSError:
+        return None
+    words = os.fsdecode(line[2:]).split() if line.startswith(b"#!") else []
+    if words and os.path.basename(words[0]) == "env":
+        words = [word for word in words[1:] if not word.startswith("-") and "=" not in word]
+    return shutil.which(words[0]) if words else None

@@ -1,0 +1,136 @@
+"""Runs in an agent's sandbox that are no session: a terminal, and the doctor's inspection."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import shutil
+import signal
+import termios
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from pathlib import Path
+
+from .. import guest
+from ..errors import Waiting
+from ..inbox import Inbox, Sender
+from ..projects import Agent, Project
+from . import watch
+from .launcher import Launcher, Run
+from .link import Program
+
+
+class Terminal:
+    """A pseudo-terminal of its own, so that nothing in the sandbox touches the person's."""
+
+    def __init__(self, master: int, process: asyncio.subprocess.Process) -> None:
+        self._master = master
+        self.process = process
+
+    def resize(self, rows: int, columns: int) -> None:
+        termios.tcsetwinsize(self._master, (rows, columns))
+
+    async def read(self) -> bytes:
+        """Empty once nothing holds the terminal any more."""
+        while True:
+            try:
+                return os.read(self._master, 65536)
+            except BlockingIOError:
+                await self._ready("reader")
+            except OSError:
+                return b""
+
+    async def write(self, data: bytes) -> None:
+        while data:
+            try:
+                data = data[os.write(self._master, data) :]
+            except BlockingIOError:
+                await self._ready("writer")
+            except OSError:
+                return
+
+    async def _ready(self, role: str) -> None:
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        getattr(loop, f"add_{role}")(self._master, ready.set)
+        try:
+            await ready.wait()
+        finally:
+            getattr(loop, f"remove_{role}")(self._master)
+
+
+class Aside:
+    def __init__(self, launcher: Launcher, inbox: Inbox, folder: Path) -> None:
+        self._launcher = launcher
+        self._inbox = inbox
+        self._folder = folder
+
+    def recover(self) -> None:
+        """These runs end with their daemon."""
+        for left in self._folder.glob("*"):
+            self._launcher.network.forget(left.name)
+            shutil.rmtree(left, ignore_errors=True)
+
+    @contextlib.asynccontextmanager
+    async def prepared(
+        self,
+        project: Project | None,
+        agent: Agent,
+        folder: str,
+        command: list[str],
+        endpoints: list[str] | None = None,
+    ) -> AsyncIterator[Program]:
+        name = f"aside-{secrets.token_hex(6)}"
+        run = Run(name, project, agent, folder, self._folder / name, None, command, endpoints or [])
+        run.scratch.mkdir(mode=0o700, parents=True)
+        try:
+            yield await self._launcher.prepare(run)
+        finally:
+            self._launcher.network.forget(name)
+            sender = Sender("agent", agent.name, name, project.id if project else None)
+            watch.report(self._inbox, sender, run.scratch)
+            shutil.rmtree(run.scratch, ignore_errors=True)
+
+    @contextlib.asynccontextmanager
+    async def terminal(
+        self,
+        project: Project,
+        agent: Agent,
+        folder: str,
+        *,
+        shell: bool,
+        kind: str,
+        size: list[int],
+    ) -> AsyncIterator[tuple[Terminal, Program]]:
+        own = [] if shell else self._launcher.harness(agent).terminal
+        command = own or ["bash" if shutil.which("bash") else "sh"]
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                program = await stack.enter_async_context(
+                    self.prepared(project, agent, folder, command)
+                )
+            except Waiting as waiting:
+                waiting.ask()
+                raise
+            program = replace(program, environment=program.environment | {"TERM": kind})
+            master, theirs = os.openpty()
+            stack.callback(os.close, master)
+            os.set_blocking(master, False)
+            try:
+                termios.tcsetwinsize(master, (size[0], size[1]))
+                process = await asyncio.create_subprocess_exec(
+                    *guest.command("login"),
+                    *program.argv,
+                    env=program.environment,
+                    cwd=program.folder,
+                    stdin=theirs,
+                    stdout=theirs,
+                    stderr=theirs,
+                )
+            finally:
+                os.close(theirs)
+            try:
+                yield Terminal(master, process), program
+            finally:
+                if process.returncode is None:
+                    with contextlib.suppress(ProcessLookupError):
+                        process.send_signal(signal.SIGHUP)

@@ -1,0 +1,256 @@
+"""What an agent sees and can change, with real bubblewrap."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.harness import FILE, KEY, write_harness
+from tests.support.sandbox import notice, sandboxed, set_agent, sh
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.sandbox
+
+
+def git(daemon, *words, folder=None):
+    done = subprocess.run(
+        ["git", *words],
+        cwd=folder or daemon.folder,
+        env=daemon.environment,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    return done.stdout.strip()
+
+
+@pytest.fixture
+def repository(boxed):
+    (boxed.root / ".gitconfig").write_text(
+        '[user]\nname = Zoë "Z" Example\nemail = z@example.invalid\n[credential]\nhelper = store\n'
+    )
+    git(boxed, "init", "-q")
+    git(boxed, "commit", "-q", "--allow-empty", "-m", "Start")
+    return boxed
+
+
+def test_it_sees_its_project_at_its_own_path_and_nothing_else_of_the_owners(boxed):
+    assert sh(boxed, "pwd; echo made > made.txt") == str(boxed.folder)
+    assert (boxed.folder / "made.txt").stat().st_uid == os.getuid()
+    boxed.add_project("other")
+    assert sh(boxed, f"cd {boxed.root}; find . -not -path './code/demo/*' | sort").split() == [
+        *(".", "./code", "./code/demo")
+    ]
+    assert sh(boxed, "touch /usr/x /etc/x /x; ls /etc/shadow").count("\n") == 3
+    assert sh(boxed, "id -un; grep CapEff /proc/self/status").split()[::2] == ["agent", "0" * 16]
+    assert boxed.api("GET", "/sessions")[0]["sandboxed"] is True
+
+
+def test_its_environment_is_built_from_nothing(boxed):
+    everything = sh(boxed, "env; cat /proc/[0-9]*/environ | tr '\\0' '\\n'")
+    assert "HOME=/portside/home" in everything
+    assert not any(name in everything for name in ("OWNERS_VARIABLE", "SSH_AUTH", "PORTSIDE_"))
+    for name in ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"):
+        assert f"{name}=http://127.0.0.1:3128" in everything
+
+
+def test_portsides_own_files_stay_hidden_also_inside_the_project(home):
+    inside = home.folder / ".portside"
+    inside.mkdir()
+    home.home, home.environment["PORTSIDE_HOME"] = inside, str(inside)
+    assert sh(sandboxed(home), "ls -A .portside") == ""
+
+
+def test_the_private_home_persists_per_agent(boxed):
+    sh(boxed, "echo kept > ~/note")
+    assert sh(boxed, "cat ~/note") == "kept"
+    body = {"name": "other", "harness": "shell", "permissions": "bypass"}
+    boxed.api("POST", "/projects/demo/agents", body)
+    assert sh(boxed, "ls -A ~", boxed.session(agent="other")) == ""
+
+
+def test_the_owners_instructions_are_readable_and_nothing_beside_them(boxed):
+    own = boxed.root / ".scripted"
+    (own / "skills").mkdir(parents=True)
+    for name in ("GUIDE.md", "skills/tidy.md", "login"):
+        (own / name).write_text(name + "\n")
+    shared = (
+        'guest = "shell"\nshared = [".scripted/GUIDE.md", ".scripted/skills", ".scripted/none"]'
+    )
+    write_harness(boxed, shared, "shell")
+    script = "cd ~/.scripted; cat GUIDE.md skills/*; ls; echo x >> GUIDE.md"
+    *seen, refusal = sh(boxed, script).split("\n")
+    assert seen == ["GUIDE.md", "skills/tidy.md", "GUIDE.md", "skills"] and "Read-only" in refusal
+
+
+def test_a_link_in_the_private_home_cannot_turn_a_handover_on_the_owners_files(boxed):
+    write_harness(boxed, 'guest = "shell"\n[handover.files]\n"conf/id" = "settings"', "shell")
+    assert sh(boxed, f"cat ~/conf/id; rm -r ~/conf; ln -s {boxed.root}/.ssh ~/conf") == "settings"
+    sh(boxed, "true")
+    assert (boxed.root / ".ssh" / "id").read_text() == "a private key"
+
+
+def test_extra_mounts_are_read_only_unless_said_otherwise(boxed):
+    for name in ("data", "cache"):
+        (boxed.root / name).mkdir()
+    boxed.cli("agent", "set", "shell", "--mount", "~/data", "--mount", "~/cache:rw")
+    assert "Read-only" in sh(boxed, f"touch {boxed.root}/data/x {boxed.root}/cache/x")
+    assert (boxed.root / "cache" / "x").exists()
+    for path in ("~", "/", "/proc/self"):
+        assert "undo the sandbox" in boxed.cli_error(2, "agent", "set", "shell", "--mount", path)
+
+
+@pytest.mark.parametrize("layout", ["venv", "version manager", "local bin"])
+def test_a_harness_runs_wherever_it_is_installed(boxed, layout):
+    agent = (boxed.root / "tools" / "lib" / "node_modules" / "agent" / "main.py").resolve()
+    agent.parent.mkdir(parents=True)
+    source = shutil.copy(json.loads(FILE.split("command = ")[1].split("\n")[0])[-1], agent)
+    python = os.path.realpath(sys.executable)
+    if layout == "venv":
+        subprocess.run([python, "-m", "venv", "--without-pip", boxed.root / "env"], check=True)
+        python = boxed.root / "env" / "bin" / "python"
+    elif layout == "version manager":
+        (boxed.root / "v1" / "bin").mkdir(parents=True)
+        (boxed.root / "v1" / "lib").mkdir()
+        (boxed.root / "v1" / "bin" / "runner").symlink_to(python)
+        (boxed.bin / "runner").symlink_to("../v1/bin/runner")
+        python = "/usr/bin/env runner"
+    agent.write_text(f"#!{python}\n{source.read_text()}")
+    agent.chmod(0o755)
+    (boxed.root / ".local" / "bin").mkdir(parents=True)
+    (boxed.root / ".local" / "bin" / "agent").symlink_to(agent)
+    boxed.cli("agent", "add", "mine", "--", str(boxed.root / ".local" / "bin" / "agent"))
+    assert boxed.cli("run", "mine", "hello") == "hello\n"
+
+
+def test_a_program_in_the_project_cannot_have_the_owners_files_mounted(boxed):
+    key = boxed.root / ".ssh" / "id"
+    (boxed.folder / "tool").symlink_to(key)
+    (boxed.folder / ".mcp.json").symlink_to(key)
+    (boxed.folder / ".vscode").symlink_to(key.parent)
+    script = f"cat {key} .mcp.json .vscode/id >&2"
+    boxed.cli("agent", "add", "mine", "--", "/bin/sh", "-c", script, str(boxed.folder / "tool"))
+    said = boxed.cli_error(1, "run", "mine", "hello")
+    assert said.count("No such file") == 3 and "a private key" not in said
+
+
+def test_commits_work_under_the_owners_name_and_no_other_git_setting_is_passed(repository):
+    assert "store" not in sh(repository, "echo x > a; git add a; git commit -qm Add; git config -l")
+    assert (
+        git(repository, "log", "-1", "--format=%an %ae %s") == "Zoë Z Example z@example.invalid Add"
+    )
+
+
+def test_commits_work_in_a_worktree_whose_repository_is_elsewhere(repository):
+    tree = repository.folder.with_name("tree")
+    git(repository, "worktree", "add", "-q", str(tree))
+    repository.add_project("tree")
+    repository.api("POST", "/projects/tree/agents", {"name": "shell", "permissions": "bypass"})
+    session = repository.session(agent="shell", project="tree")
+    script = f"git commit -q --allow-empty -m Inside; touch {repository.folder}/.git/hooks/x .git"
+    assert sh(repository, script, session).count("Read-only") == 2
+    assert git(repository, "log", "-1", "--format=%s", folder=tree) == "Inside"
+
+
+def test_a_made_up_worktree_link_does_not_open_another_repository(repository):
+    other = repository.add_project("other")["folder"]
+    (repository.folder / ".git" / "worktrees" / "x").mkdir(parents=True)
+    with open(f"{other}/.git", "w") as link:
+        link.write(f"gitdir: {repository.folder}/.git/worktrees/x")
+    repository.api("POST", "/projects/other/agents", {"name": "shell", "permissions": "bypass"})
+    session = repository.session(agent="shell", project="other")
+    assert "No such file" in sh(repository, f"ls {repository.folder}/.git", session)
+
+
+def test_what_the_host_runs_is_read_only_and_cannot_be_moved_aside(repository):
+    for name in (".claude", ".vscode", ".zed"):
+        (repository.folder / name).mkdir()
+    (repository.folder / ".mcp.json").write_text("{}")
+    attempts = [
+        *(
+            f"touch {name}"
+            for name in (".git/hooks/pre-commit", ".claude/x", ".vscode/x", ".zed/x")
+        ),
+        *("echo x >> .git/config", "git config core.pager x", "echo x > .mcp.json"),
+        *("mv .git old", "mv .git/hooks .git/old", "rm -r .zed", "rm .mcp.json"),
+    ]
+    script = "\n".join(f"({attempt}) 2>/dev/null && echo '{attempt}'" for attempt in attempts)
+    assert sh(repository, script) == ""
+    assert [item for item in repository.api("GET", "/inbox") if item["status"] != "ok"] == []
+
+
+def test_what_appears_during_a_turn_raises_a_warning_also_over_a_restart(repository):
+    session = repository.session(agent="shell")
+    repository.restart()
+    sh(repository, "mkdir .vscode; echo x > .vscode/tasks.json; git init -q sub", session)
+    card = notice(repository, "outside the sandbox")
+    assert card["status"] == "attention" and card["sessionId"] == session
+    assert {".vscode", "sub/.git/hooks", "sub/.git/config"} <= set(card["summary"].split("\n"))
+
+
+def test_a_file_that_the_owner_replaces_is_watched_from_then_on(repository):
+    session = repository.session(agent="shell")
+    git(repository, "config", "core.abbrev", "9")
+    sh(repository, "git config core.pager x", session)
+    assert notice(repository, "outside the sandbox")["title"] == "Check .git/config"
+
+
+def test_the_home_folder_is_never_a_sandbox_s_project(boxed):
+    assert "cannot be a project" in boxed.cli_error(2, "run", "shell", "ls", folder=boxed.root)
+
+
+def test_stopping_ends_everything_in_the_sandbox(boxed):
+    session = boxed.session(agent="shell")
+    sh(
+        boxed,
+        "setsid sh -c 'exec 3>held; flock 3; touch locked; sleep 999' >/dev/null 2>&1 &",
+        session,
+    )
+    until((boxed.folder / "locked").exists)
+    boxed.api("POST", f"/sessions/{session}/stop")
+    until(lambda: subprocess.run(["flock", "-n", boxed.folder / "held", "true"]).returncode == 0)
+
+
+def test_a_raw_secret_is_an_explicit_choice_and_shown_as_one(boxed):
+    boxed.cli("secret", "set", "db/password", stdin=KEY)
+    boxed.cli("agent", "set", "shell", "--secret", "PASSWORD=db/password")
+    assert "stand-in that works nowhere" in boxed.cli("agent", "list")
+    assert "visible" not in boxed.api("GET", "/secrets")[0]
+    assert sh(boxed, f'[ "$PASSWORD" = {KEY} ] || echo differs') == "differs"
+    boxed.cli("agent", "set", "shell", "--secret", "PASSWORD=db/password:raw")
+    assert boxed.api("GET", "/secrets")[0]["visible"]
+    assert sh(boxed, f'[ "$PASSWORD" = {KEY} ] && echo $PASSWORD') == "[secret]"
+
+
+def test_an_editors_mcp_tokens_stay_outside(boxed):
+    boxed.add_agent("coder", sandbox="auto")
+    servers = [
+        {"name": "plain", "command": "/bin/true", "args": [], "env": []},
+        {"name": "keyed", "command": "/bin/true", "args": [], "env": [{"name": "T", "value": KEY}]},
+    ]
+    editor = boxed.editor()
+    session = editor.new(mcpServers=servers)
+    editor.say(session, {"report": "setup"})
+    said = editor.text(session)
+    assert "“keyed” is left out" in said and '"plain"' in said and KEY not in said
+
+
+def test_an_open_network_is_the_machines_own_and_a_filtered_one_is_not(boxed):
+    script = f"curl -s -o /dev/null -w '%{{http_code}}' --noproxy '*' {boxed.url}/v1/health"
+    assert sh(boxed, script) == "000"
+    set_agent(boxed, network="open")
+    assert sh(boxed, script) == "200"
+
+
+def test_an_agent_reaches_a_server_that_it_started_itself(boxed):
+    (boxed.folder / "page").write_text("served")
+    server = (
+        f"{os.path.realpath(sys.executable)} -m http.server -b 127.0.0.1 8123 >/dev/null 2>&1 &"
+    )
+    wait = "until curl -so /dev/null --noproxy '*' localhost:8123; do sleep 0.05; done"
+    fetch = "curl -s localhost:8123/page; curl -sp localhost:8123/page"
+    assert sh(boxed, f"{server}\n{wait}; {fetch}") == "served" * 2
+    assert boxed.waiting() == []
