@@ -97,15 +97,22 @@ def opened(kind, root, model):
         process.stdout.read()
 
 
+def processor_milliseconds(pid):
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e6
+
+
 def run():
     model = ModelApi()
     starts, turns = {Bare: [], Adapted: []}, {Bare: [], Adapted: []}
+    work = []
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root:
         Path(root, "bin").mkdir()
         # In turns, so that a busy moment of the machine weighs on both.
         for kind in (Bare, Adapted) * ROUNDS:
             with opened(kind, root, model) as (pipe, start):
                 starts[kind].append(start)
+                if kind is Adapted:
+                    work.append(processor_milliseconds(pipe.process.pid))
                 turns[kind].append(milliseconds(pipe.turn, 5))
         model.on("Hello", text("Sixteen letters " * 8000))
         with opened(Adapted, root, model) as (pipe, _):
@@ -118,6 +125,8 @@ def run():
 
     yield Figure("Claude Code's start on a bare pipe", median(starts[Bare]))
     yield Figure("The adapter adds to the start", added(starts), goal=100)
+    # With a free core, part of it runs while Claude loads. It leaves out waiting for a core.
+    yield Figure("The adapter's processor time in that start", median(work), goal=100)
     yield Figure("Claude Code's turn on a bare pipe", median(turns[Bare]))
     yield Figure("The adapter adds to a turn", added(turns))
     yield Figure("The adapter's memory, after 8,000 chunks", memory, "MB", goal=25)

@@ -91,6 +91,11 @@ def test_the_page_sets_mode_and_model_stops_a_task_and_a_turn_and_rewinds(claude
     button(page, "Stop").click()
     expect(page.locator(".block.note").last).to_have_text("Cancelled.")
 
+    claude.turn("Serve it")
+    claude.api("POST", "/stop")
+    page.reload()
+    expect(page.locator(".block.tool summary").last).to_contain_text("Interrupted")
+
 
 @pytest.mark.node
 @pytest.mark.parametrize(("device", "scheme"), [(DESKTOP, "dark"), (PHONE, "light")])

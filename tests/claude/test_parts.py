@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 
 import pytest
 from hypothesis import given
@@ -19,9 +20,12 @@ from portside_server.sessions import amendments
 def failure(script, folder, patience=600):
     """Why a request fails that is sent to a shell script in Claude's place."""
 
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    process = subprocess.Popen(script, shell=True, env={"PATH": os.defpath}, cwd=folder, **pipes)
+
     async def run():
         link = Link(Mask(["made-up-secret"]), patience)
-        await link.start(["/bin/sh", "-c", script], {"PATH": os.defpath}, str(folder))
+        await link.attach(process)
         try:
             with pytest.raises(RpcError) as raised:
                 await link.request("mcp_status")

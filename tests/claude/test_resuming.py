@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from tests.support.claude import KEY
+from tests.support.claude import KEY, Claude
 from tests.support.model_api import text, tool
 from tests.support.processes import until_gone
 from tests.support.waiting import until
@@ -97,6 +97,16 @@ def test_a_refused_key_asks_for_a_sign_in_without_minutes_of_retries(claude, mod
     model.refuse(401, "authentication_error", "invalid x-api-key", final=final)
     error = editor.reply(editor.prompt(claude.session, "Hello"))["error"]
     assert error["code"] == -32000 and words in error["message"]
+
+
+def test_a_claude_that_was_signed_out_asks_for_a_sign_in(home, model):
+    (home.root / ".claude").mkdir()
+    (home.root / ".claude" / "history.jsonl").touch()  # the sign of a login of its own
+    claude = Claude(home, model, ANTHROPIC_BASE_URL=model.url)
+    editor = claude.editor(provider=None)
+    error = editor.reply(editor.prompt(claude.session, "Hello"))["error"]
+    assert error["code"] == -32000 and "Not logged in" in error["message"]
+    assert model.requests == []
 
 
 def test_a_claude_that_dies_fails_the_turn_at_once_and_the_next_prompt_resumes(claude, model):

@@ -49,9 +49,10 @@ class Peer:
             if self._asked.pop(request_id, None):
                 self.notify("$/cancel_request", {"requestId": request_id})
 
-    async def serve(self, handlers: dict[str, Handler]) -> None:
-        """Until stdin closes. Each message is handled in a task of its own."""
+    async def serve(self, handlers: dict[str, Handler], unread: bytes = b"") -> None:
+        """From `unread` until stdin closes. Each message is handled in a task of its own."""
         reader = asyncio.StreamReader(LINE_LIMIT)
+        reader.feed_data(unread)
         await asyncio.get_running_loop().connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(reader), sys.stdin
         )

@@ -17,6 +17,11 @@ _PAGE_SIZE = 40_000
 def blocks_context(services: Services, session: Session, blocks: list[Block]) -> Context:
     asked = (block.data["item"] for block in blocks if block.kind == "request")
     items = {item: services.inbox.get(item) for item in asked}
+    for block in blocks:  # a task that died with its agent got no last update
+        runs = block.data.get("status") == "in_progress"
+        if runs and wire.dig(block.data, "_meta", "portside", "task"):
+            alive = block.ref in session.state.background
+            block.data["status"] = "in_progress" if alive else "interrupted"
     return {
         "session": session,
         "blocks": blocks,

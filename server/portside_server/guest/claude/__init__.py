@@ -1,7 +1,8 @@
 """The `claude-code` harness: ACP to the daemon, Claude Code's control protocol to `claude`.
 
+    start         answers the handshake and starts `claude`, before the rest is loaded
     agent         ACP's methods; each session is one `conversation`
-    conversation  one `claude` process: its start, its turns, its end
+    conversation  one `claude` process: its greeting and its turns
     link          the control protocol on that process's pipes
     launch        the agent's settings, as a command line and an environment
 
@@ -15,15 +16,18 @@ A part reaches the daemon through a `channel`, and all that leaves passes `maski
 
 import sys
 
+from .launch import Launch
+from .start import head_start
+
 
 def main() -> None:
+    launch = Launch.from_environment()
+    started, unread = head_start(launch)
     # asyncio does without TLS if it must, and loading it costs every session time and memory.
     sys.modules["ssl"] = None  # type: ignore[assignment]
     import asyncio
 
     from ..peer import Peer
     from .agent import Agent
-    from .launch import Launch
 
-    launch = Launch.from_environment()
-    asyncio.run(Agent(Peer(launch.mask.everywhere), launch).serve())
+    asyncio.run(Agent(Peer(launch.mask.everywhere), launch, started).serve(unread))

@@ -3,38 +3,27 @@
 import asyncio
 import os
 import sys
-import uuid
 
 from ..peer import Handler, Json, Peer, RpcError
 from . import prompts
 from .channel import Channel
 from .conversation import Conversation
 from .launch import Launch
-
-_CAPABILITIES = {
-    "promptCapabilities": {"image": True, "embeddedContext": True},
-    "mcpCapabilities": {"http": True, "sse": True},
-    "sessionCapabilities": {"resume": {}, "additionalDirectories": {}},
-    "_meta": {
-        "portside": {
-            **dict.fromkeys(("denyMessage", "editInput", "interrupt"), True),
-            **dict.fromkeys(("context", "mcp", "tasks", "rewind"), True),
-        }
-    },
-}
+from .start import GREETING, NoTranscript, Start
 
 
 class Agent:
-    def __init__(self, peer: Peer, launch: Launch) -> None:
+    def __init__(self, peer: Peer, launch: Launch, started: Start | None) -> None:
         self._peer = peer
         self._launch = launch
+        self._started = started  # for the first message
         self._conversations: dict[str, Conversation] = {}
 
-    async def serve(self) -> None:
+    async def serve(self, unread: bytes) -> None:
         handlers: dict[str, Handler] = {
             "initialize": self._initialize,
-            "session/new": lambda params: self._open(str(uuid.uuid4()), params, resume=False),
-            "session/resume": lambda params: self._open(params["sessionId"], params, resume=True),
+            "session/new": lambda params: self._open("session/new", params),
+            "session/resume": lambda params: self._open("session/resume", params),
             "session/prompt": self._prompt,
             "session/cancel": lambda params: self._of(params).cancel(),
             "session/set_mode": lambda p: self._of(p).controls.set_mode(p["modeId"]),
@@ -48,7 +37,7 @@ class Agent:
                 prompts.message_id(p["prompt"]), dry_run=p.get("dryRun", False)
             ),
         }
-        await self._peer.serve(handlers)
+        await self._peer.serve(handlers, unread)
         for conversation in self._conversations.values():
             conversation.link.ended.remove_done_callback(_leave)
             conversation.link.close()
@@ -59,19 +48,28 @@ class Agent:
         return found
 
     async def _initialize(self, _: Json) -> Json:
-        about = {"name": "claude-code", "title": "Claude Code", "version": "1"}
-        return {"protocolVersion": 1, "agentInfo": about, "agentCapabilities": _CAPABILITIES}
+        return GREETING
 
-    async def _open(self, session: str, setup: Json, *, resume: bool) -> Json:
-        conversation = Conversation(Channel(self._peer, session, setup["cwd"]), self._launch)
+    async def _open(self, method: str, setup: Json) -> Json:
+        start, self._started = self._started, None
         try:
-            await conversation.open(setup, resume=resume)
+            start = start or Start(self._launch, method, setup)
+        except NoTranscript:
+            raise RpcError("Neither Claude Code nor Portside has its transcript.", -32002) from None
+        except OSError as error:
+            raise RpcError(f"Claude Code cannot be started: {error}.") from None
+        channel = Channel(self._peer, start.session, setup["cwd"])
+        conversation = Conversation(channel, self._launch, start.mirror)
+        try:
+            await conversation.link.attach(start.process)
+            await conversation.open(setup)
         except BaseException:
             conversation.link.close()
             raise
-        self._conversations[session] = conversation
+        self._conversations[start.session] = conversation
         conversation.link.ended.add_done_callback(_leave)
-        return conversation.controls.settings() | ({} if resume else {"sessionId": session})
+        named = {"sessionId": start.session} if method == "session/new" else {}
+        return conversation.controls.settings() | named
 
     async def _prompt(self, params: Json) -> Json:
         key = params.get("_meta", {}).get("portside", {}).get("prompt", "")

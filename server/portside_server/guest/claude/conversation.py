@@ -1,4 +1,4 @@
-"""One `claude` process: its start, its turns and its end."""
+"""One `claude` process: its greeting and its turns."""
 
 import asyncio
 import contextlib
@@ -35,14 +35,15 @@ class Turn:
 
 
 class Conversation:
-    def __init__(self, channel: Channel, launch: Launch) -> None:
+    def __init__(self, channel: Channel, launch: Launch, mirror: Mirror) -> None:
         self._channel = channel
         self._launch = launch
         self._turn: Turn | None = None
         self._chores: set[asyncio.Task[None]] = set()
         self._connecting: asyncio.Task[None] | None = None
         self.link = Link(launch.mask)
-        self._mirror = Mirror(launch, channel.session, self._mirror_failed)
+        self._mirror = mirror
+        mirror.complain = self._mirror_failed
         self._calls = calls = Calls(channel, self._mirror.todos)
         self._narrator = narrator = Narrator(channel, calls, launch.mask)
         self._hooks = Hooks(channel, calls, launch)
@@ -81,17 +82,9 @@ class Conversation:
             },
         )
 
-    async def open(self, setup: Json, *, resume: bool) -> None:
-        launch, folder = self._launch, self._channel.folder
-        if resume:
-            self._mirror.restore()
-            if not self._mirror.transcript:
-                raise RpcError("Neither Claude Code nor Portside has its transcript.", -32002)
-        folders = setup.get("additionalDirectories") or []
-        argv = launch.argv(self._mirror.conversation, resume=resume, folders=folders)
-        await self.link.start(argv, launch.environment, folder)
+    async def open(self, setup: Json) -> None:
         hooks = self._hooks.registration()
-        hello = await self.link.request("initialize", hooks=hooks, **launch.greeting())
+        hello = await self.link.request("initialize", hooks=hooks, **self._launch.greeting())
         self.controls.take_models(hello.get("models") or [])
         self._offer_commands(hello)
         if given := setup.get("mcpServers"):

@@ -1,11 +1,16 @@
 """How `claude` is started, from the settings that the launcher puts in PORTSIDE_HARNESS."""
 
+from __future__ import annotations
+
 import json
 import os
 import sys
+from typing import TYPE_CHECKING
 
-from ..peer import Json
 from .masking import Mask
+
+if TYPE_CHECKING:
+    from ..peer import Json
 
 # A person may answer after a weekend. JavaScript's timers overflow at 24 days.
 LONG_WAIT = 20 * 24 * 3600
@@ -46,7 +51,7 @@ class Launch:
         self.home = environment.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
 
     @classmethod
-    def from_environment(cls) -> "Launch":
+    def from_environment(cls) -> Launch:
         if not (settings := os.environ.pop("PORTSIDE_HARNESS", "")):
             sys.exit("PORTSIDE_HARNESS is not set. Start this agent with: portside acp NAME")
         return cls(json.loads(settings), dict(os.environ))

@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import json
+import subprocess
 import sys
+import threading
 from collections.abc import Callable, Coroutine, Mapping
+from functools import partial
 from typing import Any
 
 from ..peer import Json, RpcError
@@ -17,17 +20,31 @@ _DRAIN = 0.5
 Server = Callable[[Json], Coroutine[Any, Any, Json]]
 
 
-class Link(asyncio.SubprocessProtocol):
+class _Output(asyncio.Protocol):
+    def __init__(self, receive: Callable[[bytes], None]) -> None:
+        self._receive = receive
+        self.closed = asyncio.Future[None]()
+
+    def data_received(self, data: bytes) -> None:
+        self._receive(data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set_result(None)
+
+
+class Link:
     def __init__(self, mask: Mask, patience: float = PATIENCE) -> None:
         self.ended: asyncio.Future[str] = asyncio.Future()  # with the reason
         self._mask = mask
         self._patience = patience
-        self._transport: asyncio.SubprocessTransport | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stdin: asyncio.WriteTransport | None = None
         self._hear: Callable[[Json], None] = lambda _: None
         self._servers: Mapping[str, Server] = {}
         self._unfinished = {1: bytearray(), 2: bytearray()}
         self._asked: dict[str, asyncio.Future[Json]] = {}
         self._serving: dict[str, asyncio.Task[None]] = {}
+        self._closed = False
         self._last_id = 0
         self._last_error = ""
         self._stderr = ""
@@ -36,23 +53,40 @@ class Link(asyncio.SubprocessProtocol):
         """`servers` answer Claude's requests, by subtype; `hear` gets every other message."""
         self._hear, self._servers = hear, servers
 
-    async def start(self, argv: list[str], environment: dict[str, str], folder: str) -> None:
+    async def attach(self, process: "subprocess.Popen[bytes]") -> None:
         loop = asyncio.get_running_loop()
-        try:
-            self._transport, _ = await loop.subprocess_exec(
-                lambda: self, *argv, env=environment, cwd=folder
-            )
-        except OSError as error:
-            raise RpcError(f"Claude Code cannot be started: {error}. Install it again.") from None
+        self._process = process
+        self._stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
+        outputs = [
+            await loop.connect_read_pipe(partial(_Output, partial(self._received, fd)), pipe)
+            for fd, pipe in ((1, process.stdout), (2, process.stderr))
+        ]
+        exited = asyncio.Event()
+
+        def wait() -> None:
+            process.wait()
+            with contextlib.suppress(RuntimeError):  # the loop has ended
+                loop.call_soon_threadsafe(exited.set)
+
+        async def watch(stdin: asyncio.WriteTransport) -> None:
+            await exited.wait()
+            await asyncio.wait([output.closed for _, output in outputs], timeout=_DRAIN)
+            for transport in (stdin, *(transport for transport, _ in outputs)):
+                transport.close()
+            self._end(process.returncode)
+
+        threading.Thread(target=wait, daemon=True).start()
+        self._watching = asyncio.create_task(watch(self._stdin))
 
     def close(self) -> None:
-        if self._transport:
-            self._transport.close()
+        """What Claude still says is dropped."""
+        self._closed = True
+        if self._process:
+            self._process.terminate()
 
     def send(self, **message: Any) -> None:
-        if self._transport and not self.ended.done():
-            stdin: Any = self._transport.get_pipe_transport(0)
-            stdin.write(json.dumps(message, separators=(",", ":")).encode() + b"\n")
+        if self._stdin and not self._stdin.is_closing():
+            self._stdin.write(json.dumps(message, separators=(",", ":")).encode() + b"\n")
 
     async def request(self, subtype: str, **fields: Any) -> Json:
         if self.ended.done():
@@ -73,10 +107,10 @@ class Link(asyncio.SubprocessProtocol):
         finally:
             del self._asked[request_id]
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
+    def _received(self, fd: int, data: bytes) -> None:
         unfinished = self._unfinished[fd]
         unfinished += data
-        if b"\n" not in data:
+        if b"\n" not in data or self._closed:
             return
         *lines, self._unfinished[fd] = unfinished.split(b"\n")
         for line in lines:
@@ -131,17 +165,8 @@ class Link(asyncio.SubprocessProtocol):
             outcome = {"subtype": "error", "error": str(error)}
         self.send(type="control_response", response={"request_id": request_id, **outcome})
 
-    def process_exited(self) -> None:
-        asyncio.get_running_loop().call_later(_DRAIN, self._end)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._end()
-
-    def _end(self) -> None:
-        if self.ended.done():
-            return
+    def _end(self, status: int) -> None:
         self._log(self._unfinished[2])
-        status = (self._transport.get_returncode() if self._transport else 0) or 0
         if status < 0:
             reason = f"Claude Code was killed by signal {-status}."
         elif words := self._last_error or self._stderr.strip():

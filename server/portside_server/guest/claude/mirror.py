@@ -4,26 +4,31 @@ The copy has the layout of Claude's `projects` folder. Beside it, one small file
 the conversation that is current (`/clear` starts another) and holds its to-do list.
 """
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ..peer import Json
 from .launch import Launch
+
+if TYPE_CHECKING:
+    from ..peer import Json
 
 # Claude keeps this entry of a subagent's transcript in a file of its own.
 _METADATA = "agent_metadata"
 
 
 class Mirror:
-    def __init__(self, launch: Launch, session: str, complain: Callable[[str], None]) -> None:
+    def __init__(self, launch: Launch, session: str) -> None:
         self._mask = launch.mask
         self._theirs = Path(launch.home, "projects")
         self._ours = Path(launch.mirror, "projects")
         self._marker = Path(launch.mirror, f"{session}.json")
-        self._complain = complain
+        self.complain: Callable[[str], None] = lambda cause: None
         self._failing = False
         self._behind: set[Path] = set()  # copies that missed entries, and must be made anew
         self._unsynced: set[Path] = set()
@@ -74,7 +79,7 @@ class Mirror:
             self._failing = False
 
     def restore(self) -> None:
-        """Puts back the files that Claude lacks. Where it has more than the copy, that is noted."""
+        """Puts back the files that Claude lacks. Where it has more, the next flush copies that."""
         for pattern in (f"*/{self.conversation}.jsonl", f"*/{self.conversation}/**/*.jsonl"):
             for own in self._theirs.glob(pattern):
                 name = own.relative_to(self._theirs)
@@ -87,11 +92,10 @@ class Mirror:
                 _replace(own, (each for each in entries(copy) if each.get("type") != _METADATA))
                 if described := [e for e in entries(copy) if e.pop("type", None) == _METADATA]:
                     _replace(own.with_suffix(".meta.json"), described[-1:])
-        self.flush()
 
     def _failed(self, cause: str) -> None:
         if not self._failing:
-            self._complain(cause)
+            self.complain(cause)
         self._failing = True
 
 
