@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from .. import wire
 from ..errors import Invalid
 from ..wire import Json
+
+MAX_FIELDS = 100
 
 
 @dataclass(frozen=True)
@@ -33,17 +36,18 @@ def asking(choices: list[str]) -> Json:
 
 
 def fields(form: Any) -> list[Field]:
-    required = wire.dig(form, "required")
+    listed = wire.dig(form, "required")
+    required = {n for n in listed if isinstance(n, str)} if isinstance(listed, list) else set()
     return [
         Field(
             name=name,
             title=wire.string(schema, "title") or name,
             type=wire.string(schema, "type") or "string",
-            required=isinstance(required, list) and name in required,
+            required=name in required,
             choices=_choices(wire.mapping(schema, "items") or schema),
             schema=schema,
         )
-        for name, schema in wire.mapping(form, "properties").items()
+        for name, schema in islice(wire.mapping(form, "properties").items(), MAX_FIELDS)
         if isinstance(schema, dict)
     ]
 
@@ -75,13 +79,18 @@ def check(form: Any, content: Json) -> Json:
         raise Invalid(f"The form has no field '{name}'. Its fields are: {', '.join(known)}.")
     checked = {}
     for name, field in known.items():
-        value = content.get(name)
-        if value in (None, "", []):
-            value = field.schema.get("default")
+        default = field.schema.get("default")
+        value = content.get(name, default)
         if value not in (None, "", []):
             checked[name] = _value(field, value)
         elif field.required:
             raise Invalid(f"{field.title} needs an answer.", field=name)
+        elif value is not None and default not in (None, "", []):
+            # Cleared on purpose. Were it left out, the asker might fall back on its default.
+            if field.type == "array":
+                checked[name] = _value(field, [])
+            elif field.type == "string" and not field.choices:
+                checked[name] = _value(field, "")
     return checked
 
 

@@ -1,6 +1,8 @@
 """Highlighted code."""
 
 import os
+import re
+import time
 from functools import lru_cache
 
 from markupsafe import Markup, escape
@@ -13,6 +15,9 @@ from .text import plain
 # Lexers are regular expressions that run on the event loop, so large input goes unhighlighted.
 _MOST_CHARACTERS = 40_000
 _LONGEST_LINE = 600
+# Many of them scan all the white space that follows from the start of every line.
+_BLANK_LINES = re.compile(r"\n(?:[^\S\n]*\n){30}")
+_MOST_SECONDS = 0.25  # of the processor's time, for whatever else is slow in some lexer
 _CLASSES = {
     Comment: "c",
     Keyword: "k",
@@ -66,10 +71,13 @@ def _class(token: _TokenType) -> str:
 def spans(source: str, language: str) -> list[Span]:
     """`language` is a name or a file's name. The spans' texts add up to exactly `source`."""
     small = len(source) <= _MOST_CHARACTERS and max(map(len, source.split("\n"))) <= _LONGEST_LINE
-    if not (small and language and (lexer := _lexer(language))):
+    if not (small and language and not _BLANK_LINES.search(source) and (lexer := _lexer(language))):
         return [("", source)]
     found: list[Span] = []
+    deadline = time.thread_time() + _MOST_SECONDS
     for _, token, text in lexer.get_tokens_unprocessed(source + "\n"):
+        if time.thread_time() > deadline:
+            return [("", source)]
         if found and found[-1][0] == _class(token):
             text = found.pop()[1] + text
         found.append((_class(token), text))

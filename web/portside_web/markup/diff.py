@@ -1,19 +1,23 @@
 """A file's change, with syntax colours and the changed words marked."""
 
 import re
-from dataclasses import dataclass, field
-from difflib import SequenceMatcher
+from dataclasses import dataclass, field, replace
 
 from markupsafe import Markup
 
-from . import code
+from . import code, matching
+from .cache import Cache
+from .matching import Budget
 from .text import visible
 
 _CONTEXT = 3
 _LONGEST_LINE = 2000
-# Comparing takes quadratic time at worst. Past these sizes, a stretch counts as replaced whole.
-_MOST_COMPARED_LINES = 2000
 _MOST_COMPARED_WORDS = 200
+# A diff is made on the event loop, so each has an allowance, which grows with the lines that it may
+# show. Past it, stretches count as replaced whole, words go unmarked and code uncoloured.
+_WORK_PER_LINE, _MOST_WORK = 1000, 400_000
+_COLOURED_PER_LINE, _MOST_COLOURED = 150, 60_000
+_NO_NEWLINE = Markup('<span class="unseen">No newline at the end</span>')
 _WORDS = re.compile(r"\w+|\s+|.", re.DOTALL)
 
 Ranges = list[tuple[int, int]]
@@ -37,23 +41,38 @@ class Diff:
     cut: bool = False
 
 
+_cache = Cache[Diff](8_000_000, lambda diff: sum(200 + len(line.html) for line in diff.lines))
+
+
 def compare(path: str, before: str | None, after: str, most_lines: int) -> Diff:
+    inputs = (path, before or "", after, f"{before is None} {most_lines}")
+    diff = _cache.get(inputs, lambda: _compare(path, before, after, most_lines))
+    return replace(diff, lines=list(diff.lines))
+
+
+def _compare(path: str, before: str | None, after: str, most_lines: int) -> Diff:
     diff = Diff(path, created=before is None)
-    old, new = _lines(before or "", after), _lines(after, before or "")
-    steps = _steps(old, new)
-    language = path.rpartition("/")[2]
+    old, new = _lines(before or "", after)
+    work = Budget(min(_WORK_PER_LINE * most_lines, _MOST_WORK))
+    colours = Budget(min(_COLOURED_PER_LINE * most_lines, _MOST_COLOURED))
+
+    def paint(lines: list[str], marks: list[Ranges]) -> list[Markup]:
+        coloured = colours.spend(sum(map(len, lines)))
+        return _paint(lines, path.rpartition("/")[2] if coloured else "", marks)
+
+    steps = matching.steps(old, new, work)
     for index, (tag, i1, i2, j1, j2) in enumerate(steps):
         room = max(most_lines - len(diff.lines), 0)
         if tag != "equal":
             diff.removed += i2 - i1
             diff.added += j2 - j1
             diff.cut |= (i2 - i1) + (j2 - j1) > room
-            gone = old[i1 : min(i2, i1 + room)]
+            gone = old[i1 : min(i2, i1 + max(room // 2, room - (j2 - j1)))]
             come = new[j1 : min(j2, j1 + room - len(gone))]
-            marks = [_changed_words(a, b) for a, b in zip(gone, come, strict=False)]
-            for n, html in enumerate(_paint(gone, language, [pair[0] for pair in marks])):
+            marks = [_changed_words(a, b, work) for a, b in zip(gone, come, strict=False)]
+            for n, html in enumerate(paint(gone, [pair[0] for pair in marks])):
                 diff.lines.append(Line("del", i1 + n + 1, None, html))
-            for n, html in enumerate(_paint(come, language, [pair[1] for pair in marks])):
+            for n, html in enumerate(paint(come, [pair[1] for pair in marks])):
                 diff.lines.append(Line("add", None, j1 + n + 1, html))
             diff.cut |= any(len(line) > _LONGEST_LINE for line in (*gone, *come))
         elif room:
@@ -65,41 +84,30 @@ def compare(path: str, before: str | None, after: str, most_lines: int) -> Diff:
             for part in (leading, trailing):
                 if part is trailing and index and part and part.start > len(leading):
                     diff.lines.append(Line("gap"))
-                painted = _paint([old[i1 + n] for n in part], language, [])
-                for n, html in zip(part, painted, strict=True):
+                for n, html in zip(part, paint([old[i1 + n] for n in part], []), strict=True):
                     diff.lines.append(Line("same", i1 + n + 1, j1 + n + 1, html))
     return diff
 
 
-def _lines(text: str, other: str) -> list[str]:
-    """CRLF shows only where the other side differs in it."""
-    if "\r\n" in other or not other:
-        text = text.replace("\r\n", "\n")
-    return text.removesuffix("\n").split("\n") if text else []
+def _lines(before: str, after: str) -> tuple[list[str], list[str]]:
+    """CRLF shows unless every line has it. If only one side lacks the final newline, its last
+    line gets a line feed, which no other line can hold, so that it differs."""
+    if all(text.count("\r\n") == text.count("\n") for text in (before, after)):
+        before, after = before.replace("\r\n", "\n"), after.replace("\r\n", "\n")
+    old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (before, after))
+    if old and new and before.endswith("\n") != after.endswith("\n"):
+        (new if before.endswith("\n") else old)[-1] += "\n"
+    return old, new
 
 
-def _steps(old: list[str], new: list[str]) -> list[tuple[str, int, int, int, int]]:
-    shortest = min(len(old), len(new))
-    head = next((n for n in range(shortest) if old[n] != new[n]), shortest)
-    tail = next((n for n in range(shortest - head) if old[-1 - n] != new[-1 - n]), shortest - head)
-    a, b = old[head : len(old) - tail], new[head : len(new) - tail]
-    middle: list[tuple[str, int, int, int, int]] = [("replace", 0, len(a), 0, len(b))]
-    if max(len(a), len(b)) <= _MOST_COMPARED_LINES:
-        middle = list(SequenceMatcher(None, a, b).get_opcodes())
-    steps = [
-        ("equal", 0, head, 0, head),
-        *((tag, i1 + head, i2 + head, j1 + head, j2 + head) for tag, i1, i2, j1, j2 in middle),
-        ("equal", len(old) - tail, len(old), len(new) - tail, len(new)),
-    ]
-    return [step for step in steps if step[1] < step[2] or step[3] < step[4]]
-
-
-def _changed_words(old: str, new: str) -> tuple[Ranges, Ranges]:
+def _changed_words(old: str, new: str, work: Budget) -> tuple[Ranges, Ranges]:
     """Nothing is marked in lines that have little in common: all of them changed."""
+    if not work.spend(sum(min(len(line), _LONGEST_LINE) for line in (old, new))):
+        return [], []
     a, b = (_WORDS.findall(line[:_LONGEST_LINE]) for line in (old, new))
     if max(len(a), len(b)) > _MOST_COMPARED_WORDS:
         return [], []
-    matcher = SequenceMatcher(None, a, b, autojunk=False)
+    matcher = matching.Matcher(a, b, work)
     kept = sum(len("".join(a[i : i + n]).strip()) for i, _, n in matcher.get_matching_blocks())
     if kept < 0.4 * min(len(old.strip()), len(new.strip())):
         return [], []
@@ -113,7 +121,9 @@ def _changed_words(old: str, new: str) -> tuple[Ranges, Ranges]:
 def _paint(lines: list[str], language: str, marks: list[Ranges]) -> list[Markup]:
     if not lines:
         return []
-    shown = [line[:_LONGEST_LINE] + "…" * (len(line) > _LONGEST_LINE) for line in lines]
+    shown = [
+        line[:_LONGEST_LINE].rstrip("\n") + "…" * (len(line) > _LONGEST_LINE) for line in lines
+    ]
     painted, column = [""], 0
     for name, text in code.spans("\n".join(shown), language):
         for index, piece in enumerate(text.split("\n")):
@@ -130,4 +140,6 @@ def _paint(lines: list[str], language: str, marks: list[Ranges]) -> list[Markup]
                 changed = any(low <= start < high for low, high in ranges)
                 painted[-1] += f"<mark>{html}</mark>" if changed else html
             column = end
+    if lines[-1].endswith("\n"):
+        painted[-1] += str(_NO_NEWLINE)
     return [Markup(html.replace("</mark><mark>", "")) for html in painted]

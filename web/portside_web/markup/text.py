@@ -12,25 +12,53 @@ _UNWANTED = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+_RETURNS = re.compile(r"\r+\n?")
+_WHITE_SPACE = re.compile(r"[ \t\n]{5,}")
+_MOST_BLANK_LINES = 3
+_MOST_COLUMNS = 80
+# Printable in name, but drawn as nothing.
+_FILLERS = re.compile("[\u115f\u1160\u2800\u3164\uffa0]")
 _SYNTAX = re.compile(r"^\s*(?:`{3,}.*|#+ |[-*>] )|\*\*|`|!?\[([^\[\]]*)\]\([^()]*\)", re.MULTILINE)
 
 
 def plain(text: str) -> str:
-    """Without escape sequences, control characters and bidirectional overrides."""
-    return text if text.isprintable() else _UNWANTED.sub("", text)
+    """Without escape sequences, control characters and bidirectional overrides.
+
+    A carriage return starts a new line.
+    """
+    return text if text.isprintable() else _UNWANTED.sub("", _RETURNS.sub("\n", text))
 
 
 def visible(text: str) -> Markup:
     """For what awaits approval: nothing is dropped, and nothing can hide."""
-    escaped = str(escape(text))
-    if escaped.replace("\n", "").replace("\t", "").isprintable():
-        return Markup(escaped)
-    return Markup(
-        "".join(
-            c if c.isprintable() or c in "\n\t" else f'<span class="unseen">U+{ord(c):04X}</span>'
-            for c in escaped
-        )
-    )
+    html = str(escape(text))
+    if not html.replace("\n", "").replace("\t", "").isprintable():
+        html = "".join(c if c.isprintable() or c in "\n\t" else _spelled(c) for c in html)
+    html = _FILLERS.sub(lambda found: _spelled(found[0]), html)
+    return Markup(_WHITE_SPACE.sub(lambda found: _collapsed(found[0]), html))
+
+
+def _marker(words: str) -> str:
+    return f'<span class="unseen">{words}</span>'
+
+
+def _spelled(character: str) -> str:
+    return _marker(f"U+{ord(character):04X}")
+
+
+def _collapsed(space: str) -> str:
+    """A run of white space that would push what follows out of sight is counted instead."""
+
+    def narrow(run: str) -> str:
+        if len(run.expandtabs(4)) <= _MOST_COLUMNS:
+            return run
+        kinds = " and ".join(name for c, name in ((" ", "spaces"), ("\t", "tabs")) if c in run)
+        return _marker(f"{len(run):,} {kinds}")
+
+    runs = space.split("\n")
+    if len(runs) - 2 > _MOST_BLANK_LINES:
+        return f"{narrow(runs[0])}\n{_marker(f'{len(runs) - 2:,} blank lines')}\n{narrow(runs[-1])}"
+    return "\n".join(map(narrow, runs))
 
 
 def gist(markdown: str) -> str:
