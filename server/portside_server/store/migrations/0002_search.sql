@@ -1,20 +1,20 @@
 CREATE VIRTUAL TABLE items_text USING fts5(
-    title, summary, name, content = 'items', content_rowid = 'id', prefix = '1 2'
+    title, summary, name, project, content = 'items', content_rowid = 'id', prefix = '1 2'
 );
 INSERT INTO items_text (items_text) VALUES ('rebuild');
 CREATE TRIGGER items_added AFTER INSERT ON items BEGIN
-    INSERT INTO items_text (rowid, title, summary, name)
-    VALUES (new.id, new.title, new.summary, new.name);
+    INSERT INTO items_text (rowid, title, summary, name, project)
+    VALUES (new.id, new.title, new.summary, new.name, new.project);
 END;
 CREATE TRIGGER items_removed AFTER DELETE ON items BEGIN
-    INSERT INTO items_text (items_text, rowid, title, summary, name)
-    VALUES ('delete', old.id, old.title, old.summary, old.name);
+    INSERT INTO items_text (items_text, rowid, title, summary, name, project)
+    VALUES ('delete', old.id, old.title, old.summary, old.name, old.project);
 END;
-CREATE TRIGGER items_edited AFTER UPDATE OF title, summary, name ON items BEGIN
-    INSERT INTO items_text (items_text, rowid, title, summary, name)
-    VALUES ('delete', old.id, old.title, old.summary, old.name);
-    INSERT INTO items_text (rowid, title, summary, name)
-    VALUES (new.id, new.title, new.summary, new.name);
+CREATE TRIGGER items_edited AFTER UPDATE OF title, summary, name, project ON items BEGIN
+    INSERT INTO items_text (items_text, rowid, title, summary, name, project)
+    VALUES ('delete', old.id, old.title, old.summary, old.name, old.project);
+    INSERT INTO items_text (rowid, title, summary, name, project)
+    VALUES (new.id, new.title, new.summary, new.name, new.project);
 END;
 
 CREATE VIRTUAL TABLE blocks_text USING fts5(text, content = 'blocks', content_rowid = 'id');
