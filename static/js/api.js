@@ -3,25 +3,25 @@
 export const UNREACHABLE = "The daemon is not answering, so that was not done. Try again when it is back.";
 
 export async function api(call, body) {
-  const [method, url] = call.split(" ");
-  let response;
-  try {
-    const headers = { "Content-Type": "application/json" };
-    response = await fetch(url, { method, headers, body: body && JSON.stringify(body) });
-  } catch {
-    throw new Error(UNREACHABLE);
-  }
-  const reply = response.status === 204 ? {} : await response.json().catch(() => ({}));
-  if (response.ok) return reply;
-  const error = new Error(reply.detail ?? `The daemon answered with status ${response.status}.`);
-  throw Object.assign(error, { field: reply.field });
+	const [method, url] = call.split(" ");
+	let response;
+	try {
+		const headers = { "Content-Type": "application/json" };
+		response = await fetch(url, { method, headers, body: body && JSON.stringify(body) });
+	} catch {
+		throw new Error(UNREACHABLE);
+	}
+	const reply = response.status === 204 ? {} : await response.json().catch(() => ({}));
+	if (response.ok) return reply;
+	const error = new Error(reply.detail ?? `The daemon answered with status ${response.status}.`);
+	throw Object.assign(error, { field: reply.field });
 }
 
 export async function fetchPage(url, signal) {
-  try {
-    const response = await fetch(url, { headers: { Accept: "text/html" }, signal });
-    return { ok: response.ok, html: await response.text() };
-  } catch (error) {
-    throw error.name === "AbortError" ? error : new Error(UNREACHABLE);
-  }
+	try {
+		const response = await fetch(url, { headers: { Accept: "text/html" }, signal });
+		return { ok: response.ok, html: await response.text() };
+	} catch (error) {
+		throw error.name === "AbortError" ? error : new Error(UNREACHABLE);
+	}
 }

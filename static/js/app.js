@@ -10,8 +10,8 @@ import { connect } from "./live.js";
 
 // In a cookie, so that the server can draw the first frame in the right colours.
 on("change", "#theme select", ({ value }) => {
-  document.documentElement.dataset.theme = value;
-  document.cookie = `theme=${value}; path=/; max-age=31536000; samesite=lax`;
+	document.documentElement.dataset.theme = value;
+	document.cookie = `theme=${value}; path=/; max-age=31536000; samesite=lax`;
 });
 
 connect();

@@ -1,7 +1,8 @@
 // Writing a prompt: slash commands, images, and a draft that is kept until the daemon has it.
 
 import { UNREACHABLE } from "./api.js";
-import { make, on, one, picker, when } from "./dom.js";
+import { flag, make, on, one, picker, when } from "./dom.js";
+import { store, stored } from "./drafts.js";
 import { send } from "./live.js";
 import { go } from "./router.js";
 import { complain, toast } from "./toast.js";
@@ -16,133 +17,135 @@ let session;
 let images = [];
 let offerCommands;
 
-function store(key, value) {
-  try {
-    if (value.length) localStorage.setItem(key, JSON.stringify(value));
-    else localStorage.removeItem(key);
-  } catch {
-    localStorage.removeItem(key);
-    toast("This is too large to keep over a reload. It can still be sent.");
-  }
-}
-const stored = (key, otherwise) => JSON.parse(localStorage.getItem(key)) ?? otherwise;
-
 function resize() {
-  field.style.height = "auto";
-  field.style.height = `${field.scrollHeight}px`;
+	field.style.height = "auto";
+	field.style.height = `${field.scrollHeight}px`;
 }
 
 function write(text) {
-  field.value = text;
-  field.dispatchEvent(new Event("input", { bubbles: true }));
+	field.value = text;
+	field.dispatchEvent(new Event("input", { bubbles: true }));
 }
 
 function showImages() {
-  one("#pictures").replaceChildren(...images.map((image) => make(
-    "button",
-    { type: "button", ariaLabel: "Remove this image", onclick: () => setImages(images.filter((each) => each !== image)) },
-    make("img", { src: `data:${image.mimeType};base64,${image.data}`, alt: "" }),
-  )));
+	one("#pictures").replaceChildren(...images.map((image) => make(
+		"button",
+		{ type: "button", ariaLabel: "Remove this image", onclick: () => setImages(images.filter((each) => each !== image)) },
+		make("img", { src: `data:${image.mimeType};base64,${image.data}`, alt: "" }),
+	)));
 }
 
 function setImages(chosen) {
-  images = chosen;
-  store(`images ${session}`, images);
-  showImages();
+	images = chosen;
+	store(`images ${session}`, images);
+	showImages();
 }
 
 function attach(files) {
-  if (!one("#attach")) return toast("This agent does not take images.", { bad: true });
-  for (const file of files) {
-    if (!IMAGE_TYPES.includes(file.type)) {
-      toast(`${file.name} is not a PNG, JPEG, GIF or WebP image.`, { bad: true });
-      continue;
-    }
-    const reader = new FileReader();
-    reader.onload = () => {
-      setImages([...images, { type: "image", mimeType: file.type, data: reader.result.split(",")[1] }]);
-    };
-    reader.readAsDataURL(file);
-  }
+	if (!one("#attach")) return toast("This agent does not take images.", { bad: true });
+	for (const file of files) {
+		if (!IMAGE_TYPES.includes(file.type)) {
+			toast(`${file.name} is not a PNG, JPEG, GIF or WebP image.`, { bad: true });
+			continue;
+		}
+		const reader = new FileReader();
+		reader.onload = () => {
+			setImages([...images, { type: "image", mimeType: file.type, data: reader.result.split(",")[1] }]);
+		};
+		reader.readAsDataURL(file);
+	}
 }
 
 on("input", "#message", () => {
-  store(`draft ${session}`, field.value);
-  resize();
-  const typed = /^\/(\S*)$/.exec(field.value)?.[1].toLowerCase();
-  const commands = typed === undefined ? [] : JSON.parse(one("#session-controls").dataset.commands);
-  offerCommands(commands
-    .filter(([name]) => name.toLowerCase().includes(typed))
-    .sort(([a], [b]) => b.startsWith(typed) - a.startsWith(typed))
-    .map(([name, hint]) => ({ label: `/${name}`, hint, run: () => write(`/${name} `) })));
+	store(`draft ${session}`, field.value);
+	resize();
+	const typed = /^\/(\S*)$/.exec(field.value)?.[1].toLowerCase();
+	const commands = typed === undefined ? [] : JSON.parse(one("#session-controls").dataset.commands);
+	offerCommands(commands
+		.filter(([name]) => name.toLowerCase().includes(typed))
+		.sort(([a], [b]) => b.startsWith(typed) - a.startsWith(typed))
+		.map(([name, hint]) => ({ label: `/${name}`, hint, run: () => write(`/${name} `) })));
 });
 on("focusout", "#message", () => offerCommands([]));
 
 on("submit", "#composer", (_, event) => {
-  event.preventDefault();
-  const text = field.value;
-  const content = [...(text.trim() ? [{ type: "text", text }] : []), ...images];
-  if (!content.length) return;
-  if (new Blob([JSON.stringify(content)]).size > MOST_BYTES) {
-    return toast("A message may have 32 MiB. Remove an image, or shorten the text.", { bad: true });
-  }
-  const number = Math.max(Date.now(), Number(sessionStorage.number ?? 0) + 1);
-  const message = { type: "prompt", client, number, session, content };
-  if (!send(message)) return complain(new Error(UNREACHABLE));
-  sessionStorage.number = number;
-  unconfirmed.set(number, { message, text, images });
-  // The stored draft stays until the daemon confirms, so that a reload before then loses nothing.
-  field.value = "";
-  images = [];
-  showImages();
-  resize();
-  if (one("#transcript").dataset.revision) toEnd();
-  else go(`/sessions/${session}`);
+	event.preventDefault();
+	const text = field.value;
+	const content = [...(text.trim() ? [{ type: "text", text }] : []), ...images];
+	if (!content.length) return;
+	if (new Blob([JSON.stringify(content)]).size > MOST_BYTES) {
+		return toast("A message may have 32 MiB. Remove an image, or shorten the text.", { bad: true });
+	}
+	const number = Math.max(Date.now(), Number(sessionStorage.number ?? 0) + 1);
+	const message = { type: "prompt", client, number, session, content };
+	if (!send(message)) return complain(new Error(UNREACHABLE));
+	sessionStorage.number = number;
+	unconfirmed.set(number, { message, text, images });
+	// The stored draft stays until the daemon confirms, so that a reload before then loses nothing.
+	field.value = "";
+	images = [];
+	showImages();
+	resize();
+	if (one("#transcript").dataset.revision) toEnd();
+	else go(`/sessions/${session}`);
 });
 
 when("taken", ({ number, error }) => {
-  const sent = unconfirmed.get(number);
-  if (!unconfirmed.delete(number)) return;
-  const { session: its } = sent.message;
-  if (!error && stored(`draft ${its}`, "") === sent.text) store(`draft ${its}`, "");
-  if (!error) return store(`images ${its}`, its === session ? images : []);
-  complain(new Error(error));
-  if (its === session && field.isConnected) {
-    write([sent.text, field.value].filter(Boolean).join("\n"));
-    setImages([...sent.images, ...images]);
-  }
+	const sent = unconfirmed.get(number);
+	if (!unconfirmed.delete(number)) return;
+	const { session: its } = sent.message;
+	if (!error && stored(`draft ${its}`, "") === sent.text) store(`draft ${its}`, "");
+	if (!error) return store(`images ${its}`, its === session ? images : []);
+	complain(new Error(error));
+	if (its === session && field.isConnected) {
+		write([sent.text, field.value].filter(Boolean).join("\n"));
+		setImages([...sent.images, ...images]);
+	}
 });
 when("connected", () => unconfirmed.forEach(({ message }) => send(message)));
 
+when("unsent", (text) => {
+	if (!field?.isConnected) return;
+	write([field.value, text].filter(Boolean).join("\n"));
+	toast("That was closed while you wrote. Your text is in the message box.");
+});
+
+// The card's hints change with the focus, which must not move a button in mid-click.
+for (const type of ["focusin", "focusout"]) {
+	on(type, "*", () => flag(one("#blocks"), "writing", document.activeElement === field));
+}
+on("mousedown", "[data-ui-writing] [data-card] .button", (_, event) => event.preventDefault());
+const focus = () => matchMedia("(pointer: fine)").matches && one("#message")?.focus();
+when("answered", focus);
+
 on("paste", "#message", (_, event) => {
-  const files = [...event.clipboardData.files];
-  if (!files.length || event.clipboardData.types.includes("text/plain")) return;
-  event.preventDefault();
-  attach(files);
+	const files = [...event.clipboardData.files];
+	if (!files.length || event.clipboardData.types.includes("text/plain")) return;
+	event.preventDefault();
+	attach(files);
 });
 on("change", "#attach input", (input) => {
-  attach([...input.files]);
-  input.value = "";
+	attach([...input.files]);
+	input.value = "";
 });
 for (const type of ["dragover", "dragleave", "drop"]) {
-  on(type, ".conversation", (page, event) => {
-    if (!event.dataTransfer.types.includes("Files")) return;
-    event.preventDefault();
-    page.toggleAttribute("data-ui-dropping", type === "dragover");
-    if (type === "drop") attach([...event.dataTransfer.files]);
-  });
+	on(type, ".conversation", (page, event) => {
+		if (!event.dataTransfer.types.includes("Files")) return;
+		event.preventDefault();
+		flag(page, "dropping", type === "dragover");
+		if (type === "drop") attach([...event.dataTransfer.files]);
+	});
 }
 
 when("page", () => {
-  if (!one("#message")) return;
-  field = one("#message");
-  session = one("#transcript").dataset.session;
-  offerCommands = picker(field, one("#slash"));
-  const onItsWay = [...unconfirmed.values()].some(({ message }) => message.session === session);
-  field.value ||= onItsWay ? "" : stored(`draft ${session}`, "");
-  images = onItsWay ? [] : stored(`images ${session}`, []);
-  showImages();
-  resize();
-  // With a card waiting, its keys matter more than the caret.
-  if (!one("[data-card]") && matchMedia("(pointer: fine)").matches) field.focus();
+	if (!one("#message")) return;
+	field = one("#message");
+	session = one("#transcript").dataset.session;
+	offerCommands = picker(field, one("#slash"));
+	const onItsWay = [...unconfirmed.values()].some(({ message }) => message.session === session);
+	field.value ||= onItsWay ? "" : stored(`draft ${session}`, "");
+	images = onItsWay ? [] : stored(`images ${session}`, []);
+	showImages();
+	resize();
+	focus();
 });

@@ -1,7 +1,7 @@
 // The tab's one WebSocket. After a loss it says again what it shows, and so catches up.
 
 import { fetchPage } from "./api.js";
-import { emit, one, parse, when } from "./dom.js";
+import { emit, flag, one, parse, when } from "./dom.js";
 import { here, navigating } from "./router.js";
 import { update } from "./steady.js";
 
@@ -11,59 +11,59 @@ let failures = 0;
 let retry;
 
 export function send(message) {
-  const open = socket.readyState === WebSocket.OPEN;
-  if (open) socket.send(JSON.stringify(message));
-  return open;
+	const open = socket.readyState === WebSocket.OPEN;
+	if (open) socket.send(JSON.stringify(message));
+	return open;
 }
 
 function watch() {
-  watched = one("[data-watch]")?.dataset.watch ?? here();
-  const revision = one("#transcript")?.dataset.revision;
-  send({ type: "watch", url: watched, revision: revision ? Number(revision) : null });
+	watched = one("[data-watch]")?.dataset.watch ?? here();
+	const revision = one("#transcript")?.dataset.revision;
+	send({ type: "watch", url: watched, revision: revision ? Number(revision) : null });
 }
 
 const sayVisible = () => send({ type: "visible", visible: !document.hidden });
 
 function receive(message) {
-  if (message.type === "hello") {
-    if (message.version !== document.documentElement.dataset.version) location.reload();
-  } else if (message.type === "page") {
-    if (message.url !== watched) return;
-    for (const html of message.regions) update(parse(html).firstElementChild);
-    if (message.transcript) emit("transcript", message.transcript);
-    emit("updated");
-  } else if (message.type !== "gone" || (message.url === watched && !navigating())) {
-    emit(message.type, message);
-  }
+	if (message.type === "hello") {
+		if (message.version !== document.documentElement.dataset.version) location.reload();
+	} else if (message.type === "page") {
+		if (message.url !== watched) return;
+		for (const html of message.regions) update(parse(html).firstElementChild);
+		if (message.transcript) emit("transcript", message.transcript);
+		emit("updated");
+	} else if (message.type !== "gone" || (message.url === watched && !navigating())) {
+		emit(message.type, message);
+	}
 }
 
 export function connect() {
-  clearTimeout(retry);
-  socket = new WebSocket(`${location.origin.replace("http", "ws")}/live`);
-  socket.onopen = () => {
-    failures = 0;
-    one("#offline").hidden = true;
-    document.body.toggleAttribute("data-ui-live", true);
-    sayVisible();
-    watch();
-    emit("connected");
-  };
-  socket.onmessage = (event) => receive(JSON.parse(event.data));
-  socket.onclose = async () => {
-    failures += 1;
-    document.body.removeAttribute("data-ui-live");
-    one("#offline").hidden = failures < 2;
-    retry = setTimeout(connect, Math.min(100 * 2 ** failures, 2000));
-    if (failures % 5 === 2) {
-      // A refused socket does not say why. If the login was revoked, a page does.
-      const page = await fetchPage("/rules").catch(() => null);
-      if (page && !page.ok) location.reload();
-    }
-  };
+	clearTimeout(retry);
+	socket = new WebSocket(`${location.origin.replace("http", "ws")}/live`);
+	socket.onopen = () => {
+		failures = 0;
+		one("#offline").hidden = true;
+		flag(document.body, "live");
+		sayVisible();
+		watch();
+		emit("connected");
+	};
+	socket.onmessage = (event) => receive(JSON.parse(event.data));
+	socket.onclose = async () => {
+		failures += 1;
+		flag(document.body, "live", false);
+		one("#offline").hidden = failures < 2;
+		retry = setTimeout(connect, Math.min(100 * 2 ** failures, 2000));
+		if (failures % 5 === 2) {
+			// A refused socket does not say why. If the login was revoked, a page does.
+			const page = await fetchPage("/rules").catch(() => null);
+			if (page && !page.ok) location.reload();
+		}
+	};
 }
 
 when("page", watch);
 document.addEventListener("visibilitychange", () => {
-  if (socket.readyState === WebSocket.CLOSED) connect();
-  else sayVisible();
+	if (socket.readyState === WebSocket.CLOSED) connect();
+	else sayVisible();
 });

@@ -4,16 +4,16 @@ import { api } from "./api.js";
 import { one } from "./dom.js";
 
 async function logIn() {
-  const code = location.hash.slice(1);
-  history.replaceState(null, "", "/login");
-  try {
-    if (!code) throw new Error("This link has no code in it.");
-    await api("POST /login", { code });
-    location.replace("/");
-  } catch (error) {
-    one("#status").textContent = error.message.replace(/ Get .*/, "");
-    one("#advice").hidden = false;
-  }
+	const code = location.hash.slice(1);
+	history.replaceState(null, "", "/login");
+	try {
+		if (!code) throw new Error("This link has no code in it.");
+		await api("POST /login", { code });
+		location.replace("/");
+	} catch (error) {
+		one("#status").textContent = error.message.replace(/ Get .*/, "");
+		one("#advice").hidden = false;
+	}
 }
 
 addEventListener("hashchange", logIn);

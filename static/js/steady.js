@@ -1,56 +1,86 @@
 // Applies live updates, but never one that would move or replace the button under the pointer.
-// Such an update waits until the pointer leaves, or the person acts.
+// Such an update waits until the pointer leaves, or the person acts. A finger cannot be seen
+// coming, so a tap on a button that has just moved is refused instead.
 
-import { all, one, when } from "./dom.js";
+import { isNew, refuse } from "./arrivals.js";
+import { all, box, emit, flag, on, one, when } from "./dom.js";
 import { morph } from "./morph.js";
 
 const PLACES = "[data-row], [data-place]";
 const held = new Map();
-let pointer = null;
+const moved = new WeakMap();
+let pointer, typing;
+let acted = null;
+let resting = true;
 
-export function buttonUnderPointer() {
-  const element = pointer && document.elementFromPoint(...pointer);
-  return element?.closest(".button, .row-actions, .decision") ?? null;
+export const buttonUnderPointer = () =>
+	(pointer && document.elementFromPoint(...pointer))?.closest(".button, .row-actions, .decision") ?? null;
+
+function wouldMove(region, fresh, button) {
+	const block = button.closest(".block:has([data-card])");
+	if (block) return region.id === "session-dock" || (region.contains(block) && +fresh.firstElementChild?.id.slice(1) <= +block.id.slice(1));
+	if (!region.hasAttribute("data-steady") || !region.contains(button)) return false;
+	const place = button.closest(PLACES);
+	const [before, after] = [region, fresh].map((root) => all(PLACES, root).map(({ id }) => id));
+	if (!place) return !one("[data-card]", region) && before.join() !== after.join();
+	return before.slice(0, before.indexOf(place.id) + 1).some((id, n) => id !== after[n]);
 }
 
-function wouldMove(region, fresh) {
-  const button = buttonUnderPointer();
-  if (!region.hasAttribute("data-steady") || !region.contains(button)) return false;
-  const place = button.closest(PLACES);
-  const [before, after] = [region, fresh].map((root) => all(PLACES, root).map(({ id }) => id));
-  if (!place) return !one("[data-card]", region) && before.join() !== after.join();
-  return before.slice(0, before.indexOf(place.id) + 1).some((id, n) => id !== after[n]);
+const tops = () => new Map(all("button[data-clears]").map((each) => [each, box(each).top]));
+
+export function update(fresh, region = document.getElementById(fresh.id), apply = morph, force = false) {
+	if (!region) return;
+	const button = buttonUnderPointer();
+	const own = region.contains(acted) && !one(`#${acted.id} [data-clears]`, fresh);
+	const wait = button && !force && !own && wouldMove(region, fresh, button);
+	held.delete(region);
+	if (wait) held.set(region, [fresh, region, apply]);
+	else {
+		const before = !pointer && !own && tops();
+		apply(region, fresh);
+		const after = before && tops();
+		if (after && [...before].some(([each, top]) => after.get(each) !== top)) {
+			after.forEach((top, each) => top === before.get(each) || moved.set(each, Date.now()));
+		}
+		emit("applied");
+	}
+	for (const each of all("[data-row], .block [data-card]", region)) {
+		const due = wait && (each.matches("[data-row]") || one(`#${each.parentElement.id}`, fresh));
+		flag(each, "gone", due && !one(`#${each.id}`, fresh));
+	}
+	flag(one("#held"), "shown", held.size > 0);
 }
 
-export function update(fresh, force = false) {
-  const region = document.getElementById(fresh.id);
-  held.delete(fresh.id);
-  if (region && !force && wouldMove(region, fresh)) {
-    held.set(fresh.id, fresh);
-    const staying = new Set(all("[data-row]", fresh).map(({ id }) => id));
-    for (const row of all("[data-row]", region)) row.toggleAttribute("data-ui-gone", !staying.has(row.id));
-  } else if (region) {
-    morph(region, fresh);
-    all("[data-ui-gone]", region).forEach((row) => row.removeAttribute("data-ui-gone"));
-  }
-  one("#held")?.toggleAttribute("data-ui-shown", held.size > 0);
-}
+const release = (force) => [...held.values()].forEach((change) => update(...change, force));
 
-const release = (force) => [...held.values()].forEach((fresh) => update(fresh, force));
-
-// Until the pointer moves again, it is not aiming at anything.
+// Someone at the keyboard is not aiming at anything.
 export function letGo() {
-  pointer = null;
-  release(true);
+	if (typing) pointer = null;
+	release(true);
 }
 
-document.addEventListener("pointermove", (event) => {
-  pointer = event.pointerType === "touch" ? null : [event.clientX, event.clientY];
-  release(false);
+function aim({ type, pointerType, clientX, clientY }) {
+	typing = false;
+	pointer = pointerType === "touch" || type === "pointerleave" ? null : [clientX, clientY];
+	if (type === "pointerdown") return;
+	resting = !pointer;
+	release();
+}
+for (const type of ["move", "down", "leave"]) document.documentElement.addEventListener(`pointer${type}`, aim);
+addEventListener("keydown", () => (typing = true), true);
+
+on("click", "button[data-call], [data-tidy], form button:not([type])", (button, event) => {
+	const id = button.dataset.clears;
+	if (event.detail && resting && id && (isNew(id) || moved.get(button) + 700 > Date.now())) {
+		event.stopImmediatePropagation();
+		return refuse();
+	}
+	resting = true;
+	acted = button.closest(`${PLACES}, [data-card]`);
 });
-document.documentElement.addEventListener("pointerleave", letGo);
+when("updated", () => release());
 when("page", () => {
-  held.clear();
-  all("[data-ui-gone]").forEach((row) => row.removeAttribute("data-ui-gone"));
-  one("#held")?.removeAttribute("data-ui-shown");
+	held.clear();
+	all("[data-ui-gone]").forEach((row) => flag(row, "gone", false));
+	flag(one("#held"), "shown", false);
 });

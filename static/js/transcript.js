@@ -1,9 +1,9 @@
 // A session's blocks: streamed in at the end, loaded at the top, followed only from the bottom.
 
 import { fetchPage } from "./api.js";
-import { all, on, one, parse, when } from "./dom.js";
+import { all, box, flag, make, on, one, parse, when } from "./dom.js";
 import { morph } from "./morph.js";
-import { buttonUnderPointer } from "./steady.js";
+import { buttonUnderPointer, update } from "./steady.js";
 import { complain } from "./toast.js";
 
 const MOST_BLOCKS = 400;
@@ -13,106 +13,151 @@ let blocks;
 let following = true;
 let lastTop = 0;
 let loading = false;
+let pending;
+const places = new Map();
 
 const distanceToEnd = () => view.scrollHeight - view.scrollTop - view.clientHeight;
+const topOf = (element) => box(element)?.top;
+const firstInSight = () => all(".block", blocks).find((block) => box(block).bottom > topOf(view));
 
 function follow() {
-  const aimed = buttonUnderPointer();
-  if (following && !blocks.contains(aimed)) view.scrollTop = view.scrollHeight;
-  lastTop = view.scrollTop;
-  one("#latest")?.toggleAttribute("data-ui-shown", distanceToEnd() > 80);
+	const aimed = buttonUnderPointer();
+	if (following && !blocks.contains(aimed)) view.scrollTop = view.scrollHeight;
+	lastTop = view.scrollTop;
+	flag(one("#latest"), "shown", distanceToEnd() > 80);
 }
 
 export function toEnd() {
-  following = true;
-  view.scrollTop = view.scrollHeight;
+	following = true;
+	view.scrollTop = view.scrollHeight;
 }
 
 // The end also moves away when the stream grows, so only a move upwards stops the following.
 function scrolled() {
-  if (distanceToEnd() < 8) following = true;
-  else if (view.scrollTop < lastTop) following = false;
-  lastTop = view.scrollTop;
-  one("#latest")?.toggleAttribute("data-ui-shown", !following && distanceToEnd() > 80);
-  if (view.scrollTop < 600) loadEarlier();
+	if (distanceToEnd() < 8) following = true;
+	else if (view.scrollTop < lastTop) following = false;
+	lastTop = view.scrollTop;
+	const anchor = !following && firstInSight();
+	places.set(view.dataset.session, anchor && [anchor.id, topOf(anchor)]);
+	flag(one("#latest"), "shown", !following && distanceToEnd() > 80);
+	if (view.scrollTop < 600) loadEarlier();
 }
 
 // Keeps the first block in sight where it is, while something above it changes.
 function inPlace(change) {
-  const top = view.getBoundingClientRect().top;
-  const anchor = all(".block", blocks).find((block) => block.getBoundingClientRect().bottom > top);
-  const before = anchor?.getBoundingClientRect().top;
-  change();
-  if (anchor?.isConnected) view.scrollTop += anchor.getBoundingClientRect().top - before;
-  follow();
+	const anchor = firstInSight();
+	const top = topOf(anchor);
+	change();
+	if (anchor?.isConnected) view.scrollTop += topOf(anchor) - top;
+	follow();
 }
 
 async function fragment(url) {
-  const { ok, html } = await fetchPage(url);
-  if (!ok) throw new Error("That part of the session could not be loaded. Reload the page.");
-  return parse(html);
+	const { ok, html } = await fetchPage(url);
+	if (!ok) throw new Error("That part of the session could not be loaded. Reload the page.");
+	return parse(html);
+}
+
+const before = (number) => fragment(`/sessions/${view.dataset.session}/earlier?before=${number}`);
+
+// Puts blocks in a marker's place. They bring the next marker, unless they close the gap.
+function fill(marker, more) {
+	const [last, first] = [numberOf(marker.previousElementSibling), numberOf(one(".block", more))];
+	const fresh = refresh(more).filter((block) => numberOf(block) > last);
+	const next = first > last && one(".earlier", more);
+	if (next && last) next.removeAttribute("id");
+	marker.replaceWith(next || "", ...fresh);
+}
+
+async function load(marker) {
+	const first = marker.nextElementSibling;
+	const more = await before(numberOf(first));
+	if (marker.isConnected && first.isConnected) inPlace(() => fill(marker, more));
 }
 
 async function loadEarlier() {
-  const [marker, first] = [one("#earlier"), one(".block")];
-  if (!marker || loading) return;
-  loading = true;
-  try {
-    const earlier = await fragment(`${one("button", marker).dataset.earlier}?before=${numberOf(first)}`);
-    if (marker.isConnected && first.isConnected) inPlace(() => marker.replaceWith(earlier));
-    loading = false;
-    if (view.isConnected && view.scrollTop < 600) loadEarlier();
-  } catch (error) {
-    complain(error);
-    setTimeout(() => (loading = false), 2000);
-  }
+	if (!one("#earlier") || loading) return;
+	loading = true;
+	try {
+		await load(one("#earlier"));
+		loading = false;
+		if (view.isConnected && view.scrollTop < 600) loadEarlier();
+	} catch (error) {
+		complain(error);
+		setTimeout(() => (loading = false), 2000);
+	}
 }
 
 // A tab that follows an agent all day drops what is far out of sight. Scrolling up brings it back.
 function trim() {
-  const excess = all(".block", blocks).slice(0, -MOST_BLOCKS);
-  if (!following || !excess.length || excess.some((block) => one("[data-card]", block))) return;
-  excess.forEach((block) => block.remove());
-  if (!one("#earlier")) blocks.prepend(one("#earlier-marker").content.cloneNode(true));
+	const excess = all(".block", blocks).slice(0, -MOST_BLOCKS);
+	if (!following || !excess.length || excess.some((block) => one("[data-card]", block))) return;
+	excess.forEach((block) => block.remove());
+	while (one("#blocks > .earlier:first-child")) blocks.firstElementChild.remove();
+	blocks.prepend(one("#earlier-marker").content.cloneNode(true));
 }
 
-when("transcript", ({ html, revision, replace }) => {
-  if (!view?.isConnected) return;
-  scrolled();
-  view.dataset.revision = revision;
-  inPlace(() => {
-    if (replace) return blocks.replaceChildren(parse(html));
-    for (const fresh of [...parse(html).children]) {
-      const old = document.getElementById(fresh.id);
-      if (old) morph(old, fresh);
-      else if (numberOf(fresh) > numberOf(blocks.lastElementChild)) blocks.append(fresh);
-    }
-    trim();
-  });
+const refresh = (fresh) => all(".block", fresh).filter((block) => {
+	const old = one(`#${block.id}`);
+	if (old) morph(old, block);
+	return !old;
 });
+
+function apply({ html, revision, replace }) {
+	scrolled();
+	view.dataset.revision = revision;
+	inPlace(() => {
+		const [fresh, last] = [parse(html), numberOf(blocks.lastElementChild)];
+		if (!replace) blocks.append(...refresh(fresh).filter((block) => numberOf(block) > last));
+		else if (following && !one("[data-card]")) blocks.replaceChildren(fresh);
+		else {
+			// What is being read or answered stays, with a gap between it and the end.
+			fill(blocks.appendChild(make("div")), fresh);
+			before(last + 1).then((kept) => inPlace(() => refresh(kept)), complain);
+		}
+		trim();
+	});
+}
+
+when("transcript", (news) => {
+	if (!view?.isConnected) return;
+	pending.push(news);
+	update(parse(pending.map(({ html }) => html).join("")), blocks, () => pending.splice(0).forEach(apply));
+});
+
+async function returnTo([id, top]) {
+	const page = view;
+	while (page.isConnected && !one(`#${id}`) && one("#earlier")) await load(one("#earlier"));
+	if (!page.isConnected || !one(`#${id}`)) return;
+	following = false;
+	view.scrollTop += topOf(one(`#${id}`)) - top;
+}
 
 const resized = new ResizeObserver(() => view.isConnected && follow());
 
-when("page", () => {
-  resized.disconnect();
-  all("[data-scroll-end]").forEach((log) => (log.scrollTop = log.scrollHeight));
-  if (!one("#transcript")) return;
-  [view, blocks] = [one("#transcript"), one("#blocks")];
-  const found = document.getElementById(`b${view.dataset.found}`);
-  following = !found;
-  found?.toggleAttribute("data-ui-found");
-  found?.scrollIntoView({ block: "center" });
-  follow();
-  view.addEventListener("scroll", scrolled, { passive: true });
-  [view, blocks].forEach((element) => resized.observe(element));
-  if (view.scrollTop < 600) loadEarlier();
+when("page", (returning) => {
+	pending = [];
+	resized.disconnect();
+	all("[data-scroll-end]").forEach((log) => (log.scrollTop = log.scrollHeight));
+	if (!one("#transcript")) return;
+	[view, blocks] = [one("#transcript"), one("#blocks")];
+	const found = document.getElementById(`b${view.dataset.found}`);
+	following = !found;
+	flag(found, "found");
+	found?.scrollIntoView({ block: "center" });
+	follow();
+	view.addEventListener("scroll", scrolled, { passive: true });
+	[view, blocks].forEach((element) => resized.observe(element));
+	const place = returning && places.get(view.dataset.session);
+	if (place) returnTo(place).catch(complain);
+	if (view.scrollTop < 600) loadEarlier();
 });
 
 on("click", "#latest", toEnd);
-on("click", "[data-earlier]", loadEarlier);
+on("click", "[data-earlier]", (button) => load(button.parentElement).catch(complain));
 // Opening a fold is reading: the view must not run away from it.
 on("click", "#blocks summary", () => (following = false));
 on("click", "[data-whole]", (button) => {
-  following = false;
-  fragment(button.dataset.whole).then((whole) => button.closest(".block")?.replaceWith(whole), complain);
+	following = false;
+	fragment(button.dataset.whole).then((whole) => button.closest(".block")?.replaceWith(whole), complain);
 });

@@ -68,7 +68,7 @@ def test_requests_come_first_and_oldest_first_with_counts_everywhere(daemon, pag
     order = ["make first", "make second", "Newer notice", "Older notice"]
     expect(page.locator("#list .row")).to_contain_text(order)
     expect(page).to_have_title("(4) Inbox · Portside")
-    expect(page.locator("#nav a[href='/'] .count")).to_have_text(["2 unread", "2 waiting"])
+    expect(page.locator("#nav a[href='/'] .count")).to_have_text(["2 new", "2 waiting"])
     expect(page.locator("link[rel=icon]")).to_have_attribute("href", re.compile("%3E4%3C"))
 
 
@@ -88,7 +88,7 @@ def test_a_card_says_who_asks_what_was_said_and_which_words_change(daemon, page)
 def test_the_keyboard_clears_one_request_after_another(daemon, page):
     sessions = [ask(daemon, text) for text in ("rm one", "git status -s", "rm three", "rm four")]
     card = page.locator("#detail .command pre")
-    expect(page.locator("#list .row")).to_have_count(4)
+    visit(page, "/")
     expect(card).to_have_text("rm one")
     page.keyboard.press("a")
     expect(card).to_have_text("git status -s")
@@ -322,7 +322,8 @@ def test_one_socket_serves_every_page_and_nothing_polls(daemon, page):
     tell(daemon, "Pushed")
     expect(row(page, "Pushed")).to_be_visible()
     assert len(sockets) == 1
-    assert [url for url in requests if not url.startswith("data:")] == []
+    # Chromium asks for the tab's icon again, in its own time, after every change of address.
+    assert [url for url in requests if not re.search(r"^data:|/icon\.svg$", url)] == []
 
 
 def test_desktop_notifications_are_opt_in(daemon, open_browser):

@@ -106,6 +106,7 @@ def test_a_request_is_answered_in_the_transcript(daemon, page, session):
     daemon.prompt(session, {"ask": {"call": command("make it")}})
     page.keyboard.press("Escape")
     expect(page.locator(".card.inline pre")).to_have_text("make it")
+    expect(page.locator("[data-ui-fresh]")).to_have_count(0)
     page.keyboard.press("a")
     expect(page.locator(".verdict")).to_have_text("Allowed in the browser")
     expect(page.locator(".block.agent")).to_have_text("[once]")
@@ -295,7 +296,9 @@ def test_the_list_shows_live_states_and_searches_transcripts(daemon, page):
     page.get_by_role("searchbox").fill("zeppel")
     expect(page.locator("#sessions tbody tr")).to_have_count(1)
     expect(page.locator("#sessions mark")).to_have_text("zeppelin")
-    for key in ("Escape", "j", "Enter"):
+    with page.expect_response("**/sessions?q=zeppel"):
+        page.keyboard.press("Enter")
+    for key in ("j", "Enter"):
         page.keyboard.press(key)
     expect(page.locator(".block[data-ui-found]")).to_have_text("The <b>zeppelin</b> is late")
     expect(page.locator(".block[data-ui-found]")).to_be_in_viewport()

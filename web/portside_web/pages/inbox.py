@@ -1,5 +1,6 @@
 """The inbox: a list, and one card beside it."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from portside_server.errors import NotFound
@@ -46,16 +47,31 @@ class _Inbox:
         view = _SHELVES.get(self.shelf) or (View.ALL if self.filter.search else View.NOTICES)
         others = self.services.inbox.find(replace(self.filter, view=view))
         asked = {item.id for item in waiting}
+        requests = [i for i in (*waiting[:_MOST_OPEN], *others) if i.kind is not Kind.NOTICE]
         return {
             "visit": self.visit,
             "shelf": self.shelf,
             "filtered": self.filtered,
             "selected": self.selected,
             "waiting": waiting[:_MOST_OPEN],
+            "titles": self._titles(requests),
             "waiting_count": len(waiting),
             "others": [item for item in others[:_PAGE] if item.id not in asked],
             "older": others[_PAGE - 1].id if len(others) > _PAGE else None,
         }
+
+    def _titles(self, items: list[Item]) -> dict[str, str]:
+        titles = {}
+        for session in {item.session_id for item in items if item.session_id}:
+            with suppress(NotFound):
+                titles[session] = self.services.sessions.catalogue.get(session).title
+        return titles
+
+    def _neighbour(self, item: Item | None) -> Item | None:
+        """The request to go on with from a closed one: the next, or else the one before."""
+        if not item or not item.closed_at or not (waiting := self.waiting()):
+            return None
+        return next((each for each in waiting if int(each.id) > int(item.id)), waiting[-1])
 
     def detail(self) -> Context:
         context: Context = {"visit": self.visit, "item": None, "session": None, "start": None}
@@ -69,6 +85,7 @@ class _Inbox:
         fresh = not self.selected and not self.shelf and not self.filtered
         if fresh and not self.services.inbox.find(Filter(limit=1)):
             context["start"] = starting.context(self.visit)
+        context["onward"] = self._neighbour(context["item"])
         return context | {"missing": bool(self.selected and not context["item"])}
 
 
