@@ -106,7 +106,7 @@ def _scripts(code):
             tool("find", "search", "Search for with_retries", output="payments/webhooks.py:41"),
             {"ask": {"call": command("pytest tests/test_webhooks.py -x"), "quiet": True}},
             tool("run", "execute", "pytest tests/test_webhooks.py -x", "failed",
-                 "FAILED test_burst_of_events - TimeoutError: gave up\n1 failed, 23 passed in 4.1s"),
+                 "FAILED test_burst_of_events - TimeoutError: gave up\n1 failed, 23 passed in 4s"),
             {"update": {"sessionUpdate": "usage_update", **usage}},
             {"say": FINDING},
             {"ask": {"call": edit, "quiet": True}},
