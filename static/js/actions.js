@@ -30,7 +30,8 @@ const READERS = {
 	json: (text) => (text.trim() ? JSON.parse(text) : undefined),
 	secrets: (text) => Object.fromEntries(words(text).map((pair) => {
 		const [variable, ...path] = pair.split("=");
-		return [variable, { secret: path.join("=") }];
+		const [secret, how] = path.join("=").split(/:(?=raw$)/);
+		return [variable, { secret, raw: Boolean(how) }];
 	})),
 };
 

@@ -55,6 +55,7 @@ class Daemon:
         }
         self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False, verify=False)
         self.process = None
+        self.run_as = []  # a command that runs the daemon
         self._kept = []
         self.configure()
 
@@ -75,7 +76,7 @@ class Daemon:
 
     def start(self):
         self.process = subprocess.Popen(
-            [self.portside, "serve"], env=self.environment, cwd=self.root
+            [*self.run_as, self.portside, "serve"], env=self.environment, cwd=self.root
         )
         until(lambda: self.process.poll() is not None or self.healthy(), "the daemon")
         assert self.process.poll() is None, "the daemon did not start"

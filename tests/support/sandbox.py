@@ -1,9 +1,19 @@
 """A daemon whose agents are sandboxed, run by this user or by an ordinary one."""
 
 import json
+import os
+import shlex
 import shutil
+import stat
+import sys
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 
+from .peers import MODULES
 from .waiting import until
+
+REPOSITORY = Path(__file__).parents[2]
 
 
 def sandboxed(home):
@@ -39,3 +49,34 @@ def with_bubblewrap(home):
 def notice(daemon, words):
     found = until(lambda: daemon.api("GET", "/inbox", view="notices", q=json.dumps(words)), words)
     return found[0]
+
+
+def as_ordinary_user(home):
+    """Under root, has the daemon run as `nobody`. Otherwise it is an ordinary user's already.
+
+    Python and the checkout may lie in a folder that only root can enter. In a mount namespace of
+    the daemon's own, each such folder is covered by one that holds just what the daemon needs.
+    """
+    if os.getuid():
+        return
+    needed = [home.root, Path(sys.base_prefix), Path(sys.prefix), REPOSITORY, MODULES]
+    needed = list(dict.fromkeys(path.resolve() for path in needed))
+    closed = {
+        path: folder
+        for path in needed
+        for folder in path.parents
+        if not folder.stat().st_mode & stat.S_IXOTH
+    }
+    hold = Path(tempfile.mkdtemp())
+    home.keep(SimpleNamespace(close=hold.rmdir))
+    steps = [["mount", "-t", "tmpfs", "hold", hold]]
+    for n, path in enumerate(closed):
+        steps += [["mkdir", hold / str(n)], ["mount", "--rbind", path, hold / str(n)]]
+    steps += [["mount", "-t", "tmpfs", "open", folder] for folder in set(closed.values())]
+    for n, path in enumerate(closed):
+        steps += [["mkdir", "-p", path], ["mount", "--rbind", hold / str(n), path]]
+    steps.append(["chown", "-hR", "65534:65534", home.root])
+    drop = [shutil.which("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups"]
+    setup = " && ".join(shlex.join([shutil.which(step[0]), *map(str, step[1:])]) for step in steps)
+    script = f'{setup} && exec {shlex.join(drop)} "$@"'
+    home.run_as = [shutil.which("unshare"), "--mount", "/bin/sh", "-c", script, "sh"]

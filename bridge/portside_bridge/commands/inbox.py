@@ -119,8 +119,7 @@ def _print(item: Json, *, whole: bool = False) -> None:
     if "snoozedUntil" in item:
         label, colour = "snoozed", "dim"
     clean = terminal.plain if item["kind"] == "notice" else terminal.visible
-    is_command = item["kind"] == "permission" and item["title"].startswith("Run ")
-    title = "Run a command" if is_command and item["summary"] else clean(item["title"])
+    title = "Run a command" if item.get("command") else clean(item["title"])
     sender = " in ".join(filter(None, (item["name"], item.get("project"))))
     repeats = f" ×{item['repeats']}" if item["repeats"] > 1 else ""
     print(
@@ -130,13 +129,15 @@ def _print(item: Json, *, whole: bool = False) -> None:
         style(terminal.plain(f" {sender}, {terminal.age(item['at'])}"), "dim"),
     )
     summary = clean(item["summary"]).strip()
-    if whole or summary == title or not summary:
+    cut = len(item["summary"]) > 3000 and summary.endswith("…")
+    more = waits and (cut or (item["kind"] == "permission" and not item.get("plain")))
+    if whole or (summary in (title, "") and not more):
         return
     if not waits:
-        summary = summary.partition("\n")[0][:160]
-    elif len(item["summary"]) > 3000 and summary.endswith("…"):
+        summary = next((x for x in summary.split("\n") if not x.startswith("```")), "")[:160]
+    elif more:
         summary += f"\nThere is more. Read it before you answer: portside inbox show {item['id']}"
-    print(terminal.indent(summary, 15))
+    print(terminal.indent(summary.strip(), 15))
 
 
 def show(arguments: Arguments) -> None:

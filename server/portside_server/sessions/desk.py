@@ -63,10 +63,12 @@ class Desk:
         known = session.transcript.by_ref("tool", wire.string(given, "toolCallId"))
         call = (known.data if known else {}) | {k: v for k, v in given.items() if v is not None}
         action = Action.of(call, session.folder)
-        options = wire.objects(params, "options")
+        options = _distinct(wire.objects(params, "options"))
         detail |= {"toolCall": call, "options": options, "folder": session.folder}
         if action.command:
             detail["command"] = action.command
+        if action.unshown:
+            detail["unshown"] = True
         rules = {}
         if session.project:
             root = self._projects.by_id(session.project).folder
@@ -91,7 +93,11 @@ class Desk:
         if item.kind is not Kind.PERMISSION:
             return
         verdict = self._verdict(session, wire.mapping(item.detail, "toolCall"))
-        if verdict and (verdict.effect == "deny" or _option(item, Answer(verdict.effect))):
+        # An agent that is told "always" stops asking, and only a person may decide on that.
+        once = any(
+            each.get("kind") == "allow_once" for each in wire.objects(item.detail, "options")
+        )
+        if verdict and (verdict.effect == "deny" or once):
             self._inbox.answer(item.id, Answer(verdict.effect), verdict.by, automatic=True)
 
     def _verdict(self, session: "Session", call: Json) -> Verdict | None:
@@ -221,6 +227,17 @@ def _headline(action: Action, folder: str) -> tuple[str, str]:
     if names and action.kind in _VERBS:
         return f"{_VERBS[action.kind]} {', '.join(names)}", "\n".join(names)
     return action.title or "Use a tool", action.url or "\n".join(names)
+
+
+def _distinct(options: list[Json]) -> list[Json]:
+    """An id must mean one thing, or a client's Deny could be read as an Allow."""
+    refusals = {wire.string(o, "optionId") for o in options if "reject" in wire.string(o, "kind")}
+    by_id: dict[str, Json] = {}
+    for option in options:
+        name = wire.string(option, "optionId")
+        if name not in refusals or "reject" in wire.string(option, "kind"):
+            by_id.setdefault(name, option)
+    return list(by_id.values())
 
 
 def _renamed(options: list[Json], always: Json) -> list[Json]:

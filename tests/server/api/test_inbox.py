@@ -98,7 +98,7 @@ def test_a_snoozed_item_stays_away_over_a_restart_and_comes_back_unread(daemon):
     daemon.restart()
     assert titles(daemon, view="snoozed") == ["Go?", "News"] and daemon.waiting() == []
     body = {"ids": [notice["id"]], "snoozedUntil": soon(days=-1)}
-    assert "has passed" in daemon.refused(400, "PATCH", "/inbox", body)
+    assert "in the future" in daemon.refused(400, "PATCH", "/inbox", body)
 
     def snooze_briefly():
         return daemon.request("PATCH", "/inbox", body | {"snoozedUntil": soon(seconds=0.3)})

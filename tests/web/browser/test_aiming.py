@@ -1,7 +1,5 @@
 """A key, a click or a tap answers the request that it was meant for, or none."""
 
-import sqlite3
-from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -171,8 +169,15 @@ def test_a_row_with_input_that_it_does_not_show_offers_review(daemon, page):
     call = {"kind": "other", "title": "Run ls", "rawInput": {"url": "ls", "then": "rm -r x"}}
     daemon.session({"ask": {"call": call}})
     daemon.until_asked()
-    with closing(sqlite3.connect(daemon.home / "portside.db")) as database, database:
-        database.execute("UPDATE items SET plain = 0")
     visit(page, "/")
     expect(page.locator("#waiting").get_by_role("link", name="Review")).to_be_visible()
     expect(page.locator("#waiting :is(.row-command, [data-answer=allow])")).to_have_count(0)
+
+
+@pytest.mark.parametrize("kind", ["execute", "other"])
+def test_a_card_shows_all_input_beside_a_command_and_no_rule_allows_it(daemon, page, kind):
+    daemon.cli("rule", "add", "allow", "ls")
+    given = {"command": "ls", "env": {"LD_PRELOAD": "x.so"}}
+    daemon.session({"ask": {"call": {"kind": kind, "title": "Tool", "rawInput": given}}})
+    expect(page.locator("#detail .card")).to_contain_text("LD_PRELOAD")
+    expect(page.locator("#detail pre").first).to_contain_text("ls")

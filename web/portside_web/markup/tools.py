@@ -11,7 +11,6 @@ from portside_server.wire import Json
 
 from . import diff
 
-_FENCED = re.compile(r"\s*`{3,}[\w-]*\n(.*?)\n?`{3,}\s*", re.DOTALL)
 # What a form would not show, or would not send back as it was.
 _UNSEEN = re.compile("[\0-\x08\x0b-\x1f\x7f\u200b-\u200f\u202a-\u202e\u2066-\u2069]")
 _STATUSES = ("pending", "in_progress", "completed", "failed", "interrupted")
@@ -72,16 +71,25 @@ def view(call: Json, folder: str, size_name: str) -> Tool:
             tool.diffs.append(diff.compare(path[:500], before, wire.string(part, "newText"), room))
             tool.cut |= tool.diffs[-1].cut
         elif text := wire.string(part, "content", "text"):
-            tool.outputs.append(fit(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text))
+            tool.outputs.append(fit(_unfenced(text)))
         elif wire.string(part, "content", "type") in ("image", "file"):
             tool.attachments.append(part["content"])
     output = wire.string(call, "rawOutput") or wire.string(call, "rawOutput", "output")
     if output and not parts:
         tool.outputs.append(fit(output))
-    if not tool.diffs and not wire.dig(call, "rawInput", "command"):
+    given = action.unshown
+    if not tool.diffs and not tool.command:
         tool.places = [path.removeprefix(f"{folder}/")[:500] for path in action.paths[:20]]
-        if action.kind == "think" and wire.string(call, "rawInput", "prompt"):  # a subagent's job
-            tool.input = fit(wire.string(call, "rawInput", "prompt"))
-        elif given := call.get("rawInput"):
-            tool.input = fit(json.dumps(given, indent=2, ensure_ascii=False))
+        given = call.get("rawInput") or {}
+    if action.kind == "think" and wire.string(call, "rawInput", "prompt"):  # a subagent's job
+        tool.input = fit(wire.string(call, "rawInput", "prompt"))
+    elif given:
+        tool.input = fit(json.dumps(given, indent=2, ensure_ascii=False))
     return tool
+
+
+def _unfenced(text: str) -> str:
+    """Some agents wrap a tool's whole output in a code fence."""
+    first, _, rest = text.strip().partition("\n")
+    inside, _, last = rest.rpartition("\n")
+    return inside if first.startswith("```") and len(first) < 40 and set(last) == {"`"} else text
