@@ -1,13 +1,16 @@
 """The first program in a sandbox: it furnishes the home, starts the forwarder, then the agent.
 
 Its arguments are the stage folder, the filter's socket (empty for none), and the agent's command.
+It delays every start, so it imports only what is built into the interpreter.
 """
 
 import _socket
-import contextlib
-import json
+import marshal
 import os
+import select
 import sys
+
+from .processes import become
 
 PROXY_PORT = 3128
 
@@ -28,7 +31,7 @@ def _furnish(home: str, plan: dict[str, dict[str, str]]) -> None:
                 os.replace(fresh, path)
             except OSError as error:
                 print(f"portside: ~/{name} was not put in place: {error}", file=sys.stderr)
-                with contextlib.suppress(OSError):
+                if os.path.lexists(fresh):
                     os.unlink(fresh)
 
 
@@ -46,6 +49,7 @@ def _start_forwarder(filter_socket: str) -> None:
     os.setsid()
     for fd in (0, 1, 2):
         os.dup2(os.open(os.devnull, os.O_RDWR), fd)
+    select.select([listener], [], [])  # until it is needed, its imports would only slow the start
     from . import forwarder
 
     forwarder.serve(listener.detach(), filter_socket)
@@ -53,10 +57,8 @@ def _start_forwarder(filter_socket: str) -> None:
 
 def main() -> None:
     stage, filter_socket, *argv = sys.argv[1:]
-    with open(f"{stage}/home.json", "rb") as file:
-        _furnish(os.environ["HOME"], json.load(file))
+    with open(f"{stage}/home", "rb") as file:
+        _furnish(os.environ["HOME"], marshal.load(file))
     if filter_socket:
         _start_forwarder(filter_socket)
-    from .processes import become
-
     become(argv)

@@ -33,10 +33,10 @@ def signal_all(group: int, others: list[int], number: int) -> None:
 
 def become(argv: list[str]) -> None:
     """Replaces this process, with the signals that Python ignores set back."""
-    import signal
+    import _signal  # type: ignore[import-not-found]  # `signal` takes ten times as long
 
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(number, _signal.SIG_DFL)
     try:
         os.execvp(argv[0], argv)
     except OSError as error:

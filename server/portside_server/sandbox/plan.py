@@ -1,6 +1,7 @@
 """Works out the box for one run of an agent."""
 
 import json
+import marshal
 import os
 import shutil
 from dataclasses import dataclass, field
@@ -109,10 +110,10 @@ async def _stage(made: Box, needs: Needs, links: dict[str, str]) -> None:
         "passwd": f"agent:x:{made.uid}:{made.gid}::{box.HOME}:{_shell()}\n",
         "group": f"agent:x:{made.gid}:\n",
         "gitconfig": await _git_identity(needs.project),
-        "home.json": json.dumps({"files": needs.files, "links": links}),
     }
     for name, text in written.items():
         (made.stage / name).write_text(text, encoding="utf-8")
+    (made.stage / "home").write_bytes(marshal.dumps({"files": needs.files, "links": links}))
 
 
 async def _git_identity(project: str) -> str:

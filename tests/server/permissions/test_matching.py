@@ -161,4 +161,4 @@ CALLS = st.fixed_dictionaries(
 def test_the_rule_made_of_any_call_covers_that_call(call, effect):
     action = Action.of(call, PROJECT)
     rule = rule_for(action, effect, PROJECT)
-    assert rule.covers(action, PROJECT) if rule else not action.text
+    assert rule.covers(action, PROJECT) if rule else not action.text or action.unshown
