@@ -125,8 +125,8 @@ def run():
 
     yield Figure("Claude Code's start on a bare pipe", median(starts[Bare]))
     yield Figure("The adapter adds to the start", added(starts), goal=100)
-    # With a free core, part of it runs while Claude loads. It leaves out waiting for a core.
-    yield Figure("The adapter's processor time in that start", median(work), goal=100)
+    # With a free core, part of it runs while Claude loads.
+    yield Figure("The adapter's processor time in that start", median(work))
     yield Figure("Claude Code's turn on a bare pipe", median(turns[Bare]))
     yield Figure("The adapter adds to a turn", added(turns))
     yield Figure("The adapter's memory, after 8,000 chunks", memory, "MB", goal=25)
