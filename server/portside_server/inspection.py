@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 from typing import Any
 
 from . import guest, programs
@@ -27,7 +28,8 @@ async def faults(services: Services) -> tuple[list[str], list[str]]:
         refused = f"http://127.0.0.1:{services.port}/v1/health"
         command = [*guest.command("inspection"), str(home.token), allowed, refused]
         place = str(home.playground.resolve())
-        async with services.aside.prepared(None, _AGENT, place, command, [allowed]) as program:
+        run = replace(services.aside.run(None, _AGENT, place, command), endpoints=[allowed])
+        async with services.aside.prepared(run) as program:
             output = await programs.run(program.argv, 30, program.environment)
     if output.failure:
         raise AgentFailed(f"A program in the sandbox {output.failure}.")

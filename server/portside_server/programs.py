@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 from dataclasses import dataclass
 
@@ -56,4 +57,5 @@ async def run(
     finally:
         end()
     last_words = stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
+    last_words = re.sub(r"[^\s/]{16,}", "…", last_words)  # so long a word may be a secret
     return Output(stdout, f"exited with status {status}: {last_words}".rstrip(": ") * bool(status))

@@ -49,6 +49,7 @@ class Services:
             self.accounts,
             self.secrets,
             self.sandboxes.expected,
+            home,
         )
         self.network = Network(
             self.database,
@@ -62,7 +63,13 @@ class Services:
             self.settings.host_timeout,
         )
         self.launcher = Launcher(
-            home, self.harnesses, self.models, self.secrets, self.sandboxes, self.network
+            home,
+            self.projects,
+            self.harnesses,
+            self.models,
+            self.secrets,
+            self.sandboxes,
+            self.network,
         )
         self.aside = Aside(self.launcher, self.inbox, home.asides)
         self.tools = Tools(inbox_tools.tools(self.database, self.inbox))
@@ -97,4 +104,4 @@ class Services:
     async def remove_project(self, project: Project, by: str, *, with_sessions: bool) -> None:
         await self.sessions.clear_project(project, by, drafts_only=not with_sessions)
         self.projects.remove(project)
-        shutil.rmtree(self.launcher.homes(project.folder), ignore_errors=True)
+        shutil.rmtree(self.home.agents(project.folder), ignore_errors=True)

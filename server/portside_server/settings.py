@@ -1,5 +1,7 @@
 """Where a daemon keeps things, and the owner's `config.toml`."""
 
+import hashlib
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,9 +43,13 @@ class Home:
     def master_key(self) -> Path:
         return self.config / "master.key"
 
-    @property
-    def agents(self) -> Path:
-        return self.state / "agents"
+    def agents(self, project_folder: str) -> Path:
+        """By its folder, since an agent may start before that is a project."""
+        return self.state / "agents" / hashlib.sha256(os.fsencode(project_folder)).hexdigest()[:16]
+
+    def agent(self, project_folder: str, name: str, *, sandboxed: bool) -> Path:
+        """Its private home. What it wrote in a sandbox must not steer it outside one."""
+        return self.agents(project_folder) / (".sandboxed" if sandboxed else "") / name.lower()
 
     @property
     def network(self) -> Path:

@@ -99,7 +99,7 @@ def agent_view(services: Services, project: Project, agent: Agent) -> AgentView:
     settings, problems = agent.settings, []
     model = Model(settings.harness or "custom", settings.provider, settings.account, settings.model)
     try:
-        access = services.models.choose(project, settings)
+        access = services.models.choose(project, settings, agent.name)
         services.launcher.locate(agent, project.folder)
     except Problem as problem:
         problems.append(problem.detail)

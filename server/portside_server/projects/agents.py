@@ -55,9 +55,13 @@ class AgentSettings(msgspec.Struct, rename="camel", forbid_unknown_fields=True, 
     skills: list[str] | None = None
 
 
+def mount_path(entry: str) -> str:
+    return os.path.expanduser(re.sub(r":r[ow]$", "", entry.strip()))
+
+
 def read_mount(entry: str) -> tuple[str, bool]:
     """The real path of `PATH` or `PATH:rw`, and whether it may be written."""
-    written = os.path.expanduser(re.sub(r":r[ow]$", "", entry.strip()))
+    written = mount_path(entry)
     if not os.path.isabs(written) or "\0" in written:
         raise Invalid(f"The mount '{entry}' must start with / or ~/.", field="mounts")
     path = os.path.realpath(written)

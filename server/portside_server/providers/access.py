@@ -1,11 +1,13 @@
 """Which provider or account an agent uses, and whether it may."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ..errors import Invalid, Problem
 from ..projects import Agent, Agents, AgentSettings, Harness, Harnesses, Project, Projects
 from ..secrets import SecretRef, Secrets, Use
+from ..settings import Home
 from .accounts import Account, Accounts
 from .providers import Provider, Providers
 
@@ -59,7 +61,9 @@ class ModelAccess:
         accounts: Accounts,
         secrets: Secrets,
         sandboxed: Callable[[AgentSettings], bool],
+        home: Home,
     ) -> None:
+        self._home = home
         self._sandboxed = sandboxed
         self._projects = projects
         self._agents = agents
@@ -69,10 +73,14 @@ class ModelAccess:
         agents.checks.append(self.choose)
         secrets.users.append(self._uses)
 
-    def choose(self, project: Project | None, settings: AgentSettings) -> Access:
+    def choose(self, project: Project | None, settings: AgentSettings, agent: str = "") -> Access:
         """Raises the reason why the agent cannot have what its settings name."""
         harness = self._harnesses.get(settings.harness) if settings.harness else None
         access = self._choose(project, settings, harness)
+        if harness and project and agent and not settings.provider and self._sandboxed(settings):
+            inside = self._home.agent(project.folder, agent, sandboxed=True)
+            if access.provider and any(os.path.lexists(inside / each) for each in harness.logins):
+                return Access()  # it was signed in inside its sandbox
         if harness and harness.needs_model and access.provider and not access.model(settings):
             name = access.provider.name
             raise Invalid(
@@ -136,7 +144,10 @@ class ModelAccess:
         """Each agent that can start, as PROJECT/AGENT, with what it would use."""
         for project, agent in self._everyone():
             try:
-                yield f"{project.name}/{agent.name}", self.choose(project, agent.settings)
+                yield (
+                    f"{project.name}/{agent.name}",
+                    self.choose(project, agent.settings, agent.name),
+                )
             except Problem:
                 continue
 

@@ -17,7 +17,7 @@ _ETC = (
     "bash.bashrc shells locale.alias python3* java* perl claude-code"
 )
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "sandbox")
-_BASE = ("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--dir", "/var/tmp")
+_BASE = ("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp")
 _INSTALL = "Install it, for example with: sudo apt install bubblewrap"
 _RESTRICTED = (
     "This machine restricts user namespaces. On Ubuntu 24.04 and later, allow them for "

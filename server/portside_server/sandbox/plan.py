@@ -9,10 +9,10 @@ from pathlib import Path
 
 from .. import guest, programs
 from ..errors import AgentFailed
-from ..projects.agents import read_mount
+from ..projects.agents import mount_path, read_mount
 from . import box, protected
 from .box import Box, Mount
-from .runtime import SYSTEM, Runtime, within
+from .runtime import SYSTEM, Runtime, steps, within
 
 PROTECTED_RECORD = "protected.json"
 _USUAL_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -25,8 +25,9 @@ class Needs:
     folder: str
     home: Path  # the agent's private home, on the host
     scratch: Path  # this run's own folder, on the host
-    command: list[str]
+    commands: list[list[str]]
     private: list[Path]  # Portside's own folders
+    projects: list[str] = field(default_factory=list)  # every folder that some agent can write
     extra_mounts: list[str] = field(default_factory=list)
     shared: list[str] = field(default_factory=list)  # the owner's files, by their paths under ~
     files: dict[str, str] = field(default_factory=dict)  # to put into the private home
@@ -35,21 +36,31 @@ class Needs:
 
 async def plan(needs: Needs) -> tuple[Box, dict[str, str]]:
     """The box, and an environment for it that is built from nothing."""
-    extra = [_extra(entry) for entry in needs.extra_mounts]
-    guarded = protected.mounts(Path(needs.project))
+    wanted = [(entry, *read_mount(entry)) for entry in needs.extra_mounts]
+    untrusted = [needs.project, *needs.projects, *(path for _, path, rw in wanted if rw)]
+    for entry, path, _ in wanted:
+        if not os.path.exists(path) or _steered(mount_path(entry), untrusted):
+            raise AgentFailed(
+                f"The agent's mount {entry} is gone, or leads through a link that an agent could "
+                "have made. Put it back, or edit the agent."
+            )
+    extra = [Mount(path, path, rw) for _, path, rw in wanted]
+    guarded = protected.mounts(needs.project)
     places = [*extra, Mount(needs.project, needs.project, True), *guarded]
     writable = [mount.source for mount in places if mount.writable]
     runtime = Runtime([*writable, *map(str, needs.private)])
     runtime.add_program(guest.interpreter())
     runtime.add_path(os.path.dirname(guest.__file__))
     own_tools = len(runtime.search_path)
-    if needs.command:
-        runtime.add_command(needs.command)
+    for command in filter(None, needs.commands):
+        runtime.add_command(command)
+    own_programs = runtime.search_path[own_tools:]
+    runtime.add_toolchains()
     places += [Mount(path, path) for path in runtime.paths]
     places.sort(key=lambda mount: len(Path(mount.target).parts))
     mounted = [mount.target for mount in places]
 
-    shared = _shared(needs.shared, writable)
+    shared = _shared(needs.shared, untrusted)
     needs.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     stage = needs.scratch / "stage"
     made = Box(
@@ -68,13 +79,15 @@ async def plan(needs: Needs) -> tuple[Box, dict[str, str]]:
         hidden=[str(p) for p in needs.private if within(str(p), [*SYSTEM, *mounted])],
     )
     await _stage(made, needs, {name: f"{box.OWN}/{name}" for name in shared})
-    protected.remember(Path(needs.project), guarded, needs.scratch / PROTECTED_RECORD)
+    (needs.scratch / PROTECTED_RECORD).write_text(protected.remember(needs.project, guarded))
 
-    visible = [each for each in os.get_exec_path() if within(each, [*SYSTEM, *mounted])]
-    search = [*runtime.search_path[own_tools:], *visible, *_USUAL_PATH, f"{box.HOME}/.local/bin"]
+    found = runtime.search_path[own_tools:]
+    visible = [p for p in os.get_exec_path() if p in found or within(p, [*SYSTEM, *mounted])]
+    search = [*own_programs, *visible, *_USUAL_PATH, f"{box.HOME}/.local/bin"]
     return made, {
         "LANG": "C.UTF-8",
         **{name: os.environ[name] for name in _PASSED_ON if name in os.environ},
+        **runtime.environment,
         "HOME": box.HOME,
         "USER": "agent",
         "LOGNAME": "agent",
@@ -87,18 +100,17 @@ def _shell() -> str:
     return "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
 
 
-def _extra(entry: str) -> Mount:
-    path, writable = read_mount(entry)
-    if not os.path.exists(path):
-        raise AgentFailed(f"The agent's mount {path} is gone. Put it back, or edit the agent.")
-    return Mount(path, path, writable)
+def _steered(path: str, untrusted: list[str]) -> bool:
+    return any(target and within(place, untrusted) for place, target in steps(path))
 
 
-def _shared(names: list[str], writable: list[str]) -> dict[str, str]:
-    """Each one that exists, with its real path. Dotfiles are often links into a repository."""
-    found = {name: os.path.realpath(Path.home() / name) for name in names}
+def _shared(names: list[str], untrusted: list[str]) -> dict[str, str]:
+    """Each one that exists, with its real path. Dotfiles are often links into a project."""
+    found = {name: str(Path.home() / name) for name in names}
     return {
-        n: path for n, path in found.items() if os.path.exists(path) and not within(path, writable)
+        name: os.path.realpath(path)
+        for name, path in found.items()
+        if os.path.exists(path) and not _steered(path, untrusted)
     }
 
 

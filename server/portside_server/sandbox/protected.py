@@ -1,100 +1,148 @@
 """Files in a project that the host runs unasked: git's hooks and config, and editors' settings.
 
-Those that exist are mounted read-only. Any other that appears or changes is reported.
+Those that exist are mounted read-only. Any other that appears or changes is reported. The project
+is the agent's to shape, so no odd path in it may stop the rest from being looked at.
 """
 
-import itertools
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from itertools import islice
 
 from ..permissions.paths import PROTECTED
 from .box import Mount
+from .runtime import within
 
 _IN_GIT = ("hooks", "config", "config.worktree", "commondir")
-_MOST_ENTRIES = 300
+_MOST_ENTRIES = 500
 
 
-def _real(path: Path) -> bool:
+def _real(path: str) -> bool:
     """Whether it exists with no link on its way. A mount would follow a link anywhere."""
-    return path.exists() and path.resolve() == path
+    return os.path.exists(path) and os.path.realpath(path) == path
 
 
-def _main_repository(root: Path) -> Path | None:
-    """The .git folder of the checkout that this is a worktree of, if that one agrees."""
-    with suppress(OSError, ValueError):
-        if _real(root / ".git") and (root / ".git").is_file():
-            with (root / ".git").open() as file:
-                own = (root / file.read(4096).removeprefix("gitdir:").strip()).resolve()
-            outside = not own.is_relative_to(root) and own.parent.name == "worktrees"
-            if outside and (own / (own / "gitdir").read_text().strip()).resolve() == root / ".git":
-                return own.parents[1]
-    return None
+def _entries(folder: str) -> list[str]:
+    with suppress(OSError), os.scandir(folder) as found:
+        return sorted(entry.path for entry in islice(found, _MOST_ENTRIES))
+    return []
 
 
-def _git_folders(root: Path) -> Iterator[Path]:
-    if _real(git := _main_repository(root) or root / ".git") and git.is_dir():
-        yield git
-        for pattern in ("modules/*", "worktrees/*"):
-            yield from filter(_real, itertools.islice(git.glob(pattern), 50))
+def _text(path: str) -> str:
+    with suppress(OSError):
+        if _real(path) and os.path.isfile(path):
+            with open(path, errors="replace") as file:
+                return file.read(256 * 1024).replace("\0", "")
+    return ""
 
 
-def _candidates(root: Path) -> Iterator[Path]:
-    """At the top of the project, and in the repositories directly below it."""
-    yield from (root / name for name in sorted(PROTECTED) if name != ".git")
-    below = (
-        each for each in itertools.islice(root.iterdir(), _MOST_ENTRIES) if each.name != ".git"
-    )
-    for checkout in (root, *(each for each in below if os.path.lexists(each / ".git"))):
-        if (checkout / ".git").is_symlink() or not (checkout / ".git").is_dir():
-            yield checkout / ".git"
-        if checkout == root or not (checkout / ".git").is_file():
-            yield from (git / name for git in _git_folders(checkout) for name in _IN_GIT)
+def _settings(git: str, name: str) -> list[str]:
+    lines = re.findall(rf"^[ \t]*{name}[ \t]*=(.*)$", _text(f"{git}/config"), re.I | re.M)
+    return [line.strip().strip('"') for line in lines]
 
 
-def mounts(root: Path) -> list[Mount]:
-    # As a mount of its own, .git cannot be moved aside for a copy with other hooks.
-    found = [Mount(str(git), str(git), True) for git in itertools.islice(_git_folders(root), 1)]
-    for path in _candidates(root):
-        if _real(path) or (_real(path := path.resolve()) and root in path.parents):
-            found.append(Mount(str(path), str(path)))
+def _at(folder: str, path: str) -> str:
+    return os.path.realpath(os.path.join(folder, path.strip()))
+
+
+def _repository(root: str) -> str | None:
+    """The project's git folder. One that lies elsewhere must itself name this checkout."""
+    if os.path.isdir(git := f"{root}/.git"):
+        return git if _real(git) else None
+    own = _at(root, _text(git).removeprefix("gitdir:"))
+    if within(own, [root]):
+        return None
+    parent = os.path.dirname(own)
+    if os.path.basename(parent) == "worktrees" and _at(own, _text(f"{own}/gitdir")) == git:
+        return os.path.dirname(parent)
+    return own if root in (_at(own, each) for each in _settings(own, "worktree")) else None
+
+
+def _git_folders(git: str) -> list[str]:
+    """With those of its worktrees and submodules, whose names may have slashes."""
+    found, todo = [], [git]
+    for folder in islice(todo, _MOST_ENTRIES):
+        if not _real(folder):
+            continue
+        if os.path.lexists(f"{folder}/HEAD") or folder == git:
+            found.append(folder)
+            todo += [*_entries(f"{folder}/modules"), *_entries(f"{folder}/worktrees")]
+        else:
+            todo += _entries(folder)
     return found
 
 
-def _fingerprint(path: Path) -> list[object]:
-    inside = path.rglob("*") if _real(path) and path.is_dir() else ()
-    stamps: list[object] = []
-    for each in (path, *sorted(itertools.islice(inside, _MOST_ENTRIES))):
+def _of_git(checkout: str, git: str) -> Iterator[str]:
+    for folder in _git_folders(git):
+        yield from (f"{folder}/{name}" for name in _IN_GIT)
+        yield from (os.path.realpath(h) for h in _entries(f"{folder}/hooks") if os.path.islink(h))
+        trees = [_at(folder, each) for each in _settings(folder, "worktree")]
+        yield from (f"{tree}/.git" for tree in trees)
+        yield from (_at((*trees, checkout)[0], each) for each in _settings(folder, "hooksPath"))
+        yield from (_at(folder, each) for each in _settings(folder, "path"))
+
+
+def _candidates(root: str) -> list[str]:
+    """At the top of the project, in its repository, and in the repositories directly below it."""
+    paths = [f"{root}/{name}" for name in sorted(PROTECTED) if name != ".git"]
+    repository = _repository(root)
+    for checkout in (root, *_entries(root)):
+        own = f"{checkout}/.git"
+        if not (_real(own) and os.path.isdir(own)):
+            paths.append(own)
+        elif checkout != root:
+            paths += _of_git(checkout, own)
+    paths += _of_git(root, repository) if repository else ()
+    paths += [os.path.realpath(path) for path in paths if os.path.islink(path)]
+    areas = [root, repository or root]
+    inside = (path for path in paths if within(path, areas) and path not in areas)
+    return [path for path in dict.fromkeys(inside) if os.path.lexists(path)]
+
+
+def mounts(root: str) -> list[Mount]:
+    # As a mount of its own, .git cannot be moved aside for a copy with other hooks.
+    found = [Mount(git, git, True)] if (git := _repository(root)) else []
+    return found + [Mount(path, path) for path in _candidates(root) if _real(path)]
+
+
+def _fingerprint(path: str) -> list[list[object]]:
+    stamps: list[list[object]] = []
+    todo = [path]
+    for each in islice(todo, _MOST_ENTRIES):
         with suppress(OSError):
-            status = each.lstat()
-            stamps.append([each.name, status.st_ino, status.st_size, status.st_ctime_ns])
+            status = os.lstat(each)
+            stamps.append(
+                [os.path.basename(each), status.st_ino, status.st_size, status.st_ctime_ns]
+            )
+            todo += _entries(each) if _real(each) else ()
     return stamps
 
 
-def remember(root: Path, box: list[Mount], record: Path) -> None:
-    locked = {m.source: os.stat(m.source).st_ino for m in box if not m.writable}
-    _write(root, locked, record)
+def _identity(path: str) -> str:
+    """A file's inode number is soon used again, so its time goes with it."""
+    with suppress(OSError):
+        status = os.lstat(path)
+        return f"{status.st_ino} {0 if os.path.isdir(path) else status.st_ctime_ns}"
+    return ""
 
 
-def _write(root: Path, locked: dict[str, int], record: Path) -> dict[str, list[object]]:
-    # A locked file that the owner replaces gets a new inode, and loses its mount with that.
-    seen = {
-        str(path): _fingerprint(path)
-        for path in _candidates(root)
-        if os.path.lexists(path) and locked.get(str(path)) != path.lstat().st_ino
-    }
-    record.write_text(json.dumps({"root": str(root), "locked": locked, "seen": seen}))
-    return seen
+def _look(root: str, locked: dict[str, str]) -> dict[str, object]:
+    # A locked file that the owner replaces loses its mount with that.
+    loose = (path for path in _candidates(root) if locked.get(path) != _identity(path))
+    return {"root": root, "locked": locked, "seen": {path: _fingerprint(path) for path in loose}}
 
 
-def changes(record: Path) -> list[str]:
-    """What appeared or changed since `remember`, or since this was last asked."""
-    try:
-        before = json.loads(record.read_text())
-        now = _write(Path(before["root"]), before["locked"], record)
-    except (OSError, ValueError):
-        return []
-    changed = (path for path, stamps in now.items() if before["seen"].get(path) != stamps)
-    return [os.path.relpath(path, before["root"]) for path in changed]
+def remember(root: str, box: list[Mount]) -> str:
+    """A record of how things stand, as JSON."""
+    return json.dumps(_look(root, {m.source: _identity(m.source) for m in box if not m.writable}))
+
+
+def changes(record: str) -> tuple[list[str], str]:
+    """What appeared or changed since a record was made, and a new record."""
+    before = json.loads(record)
+    fresh = json.dumps(_look(before["root"], before["locked"]))
+    seen = json.loads(fresh)["seen"]
+    changed = (path for path in seen if before["seen"].get(path) != seen[path])
+    return [os.path.relpath(path, before["root"]) for path in changed], fresh

@@ -5,12 +5,21 @@ Nothing that an agent can write is followed: a link or a shebang there could nam
 
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 # The parts of an installation prefix that hold no settings, and so no credentials.
 _PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
 _MOST_LINKS = 40
+_TOOLS = ("node", "npm", "pnpm", "yarn", "bun", "deno", "python3", "uv", "cargo", "go", "java")
+# Under the home folder, each with the variable that tells its tool where it is.
+_TOOLCHAINS = {
+    ".pyenv/versions": "",
+    ".local/share/uv/python": "",
+    ".local/share/mise/installs": "",
+    ".rustup": "RUSTUP_HOME",
+}
 
 
 def within(path: str, folders: "list[str] | tuple[str, ...]") -> bool:
@@ -24,6 +33,7 @@ class Runtime:
         self._paths: set[str] = set()
         self._links: dict[str, str] = {}
         self.search_path: list[str] = []
+        self.environment: dict[str, str] = {}
 
     @property
     def paths(self) -> list[str]:
@@ -59,35 +69,61 @@ class Runtime:
         if real and os.path.exists(real) and not within(real, SYSTEM):
             self._paths.add(real)
 
+    def add_toolchains(self) -> None:
+        """The owner's compilers and package managers, and what a project's own links lead to."""
+        for program in filter(None, map(shutil.which, _TOOLS)):
+            self.add_program(program)
+        for name, variable in _TOOLCHAINS.items():
+            if (folder := Path.home() / name).is_dir():
+                self.add_path(str(folder))
+                self.environment |= {variable: str(folder)} if variable else {}
+
     def _add_installation(self, file: Path) -> None:
-        prefix = file.parent.parent
-        # ~/.local and ~/.cargo look like prefixes, but are shared with much that is private.
-        private = prefix in (Path.home().resolve(), Path.home().resolve() / ".local", Path("/"))
+        prefix, local = file.parent.parent, (Path.home() / ".local").resolve()
         if "node_modules" in file.parts:
             self.add_path(str(Path(*file.parts[: file.parts.index("node_modules") + 1])))
-        elif file.parent.name == "shims" and not private:  # a version manager's
+        elif file.parent.name == "shims" and not _is_shared(prefix):  # a version manager's
             self.add_path(str(prefix))
-        elif file.parent.name == "bin" and (prefix / "lib").is_dir() and not private:
+        elif file.parent.name == "bin" and (prefix / "lib").is_dir():
             self._add_prefix(prefix)
-        else:
-            self.add_path(str(file))
+        elif file.parent.name == "pnpm":
+            self.add_path(str(file.with_name("global")))
+        if prefix == local and "python" in (_interpreter(str(file)) or ""):  # pip install --user
+            for packages in local.glob("lib/python*"):
+                self.add_path(str(packages))
+            self.environment["PYTHONUSERBASE"] = str(local)
+        self.add_path(str(file))
 
     def _add_prefix(self, prefix: Path) -> None:
-        for part in _PREFIX_PARTS:
+        for part in () if _is_shared(prefix) else _PREFIX_PARTS:
             self.add_path(str(prefix / part))
 
     def _resolve(self, path: str) -> str | None:
-        """The real path, noting each link on the way. None if that way is off limits."""
-        done, todo, followed = "/", list(Path(path).parts[1:]), 0
-        while todo:
-            done = os.path.normpath(os.path.join(done, todo.pop(0)))
-            if within(done, self._off_limits) or followed > _MOST_LINKS:
+        """None if the way to it is off limits."""
+        for place, target in steps(path):
+            if within(place, self._off_limits):
                 return None
-            if os.path.islink(done):
-                target = self._links[done] = os.readlink(done)
-                todo[:0] = Path(os.path.dirname(done), target).parts[1:]
-                done, followed = "/", followed + 1
-        return done
+            if target:
+                self._links[place] = target
+        return os.path.realpath(path)
+
+
+def steps(path: str) -> Iterator[tuple[str, str | None]]:
+    """Each place on the way to a path, with its target where it is a link."""
+    done, todo, followed = "/", list(Path(path).absolute().parts[1:]), 0
+    while todo and followed <= _MOST_LINKS:
+        done = os.path.normpath(os.path.join(done, todo.pop(0)))
+        target = os.readlink(done) if os.path.islink(done) else None
+        yield done, target
+        if target:
+            todo[:0] = Path(os.path.dirname(done), target).parts[1:]
+            done, followed = "/", followed + 1
+
+
+def _is_shared(prefix: Path) -> bool:
+    """The home folder and ~/.local look like installations, but hold much that is private."""
+    real = prefix.resolve()
+    return Path.home().resolve().is_relative_to(real) or real == (Path.home() / ".local").resolve()
 
 
 def _interpreter(file: str) -> str | None:

@@ -68,25 +68,23 @@ class Aside:
         """These runs end with their daemon."""
         for left in self._folder.glob("*"):
             self._launcher.network.forget(left.name)
+            watch.report(self._inbox, Sender("system", "a terminal", left.name), left)
             shutil.rmtree(left, ignore_errors=True)
 
-    @contextlib.asynccontextmanager
-    async def prepared(
-        self,
-        project: Project | None,
-        agent: Agent,
-        folder: str,
-        command: list[str],
-        endpoints: list[str] | None = None,
-    ) -> AsyncIterator[Program]:
+    def run(self, project: Project | None, agent: Agent, folder: str, command: list[str]) -> Run:
         name = f"aside-{secrets.token_hex(6)}"
-        run = Run(name, project, agent, folder, self._folder / name, None, command, endpoints or [])
+        return Run(name, project, agent, folder, self._folder / name, None, command, False)
+
+    @contextlib.asynccontextmanager
+    async def prepared(self, run: Run) -> AsyncIterator[Program]:
         run.scratch.mkdir(mode=0o700, parents=True)
         try:
             yield await self._launcher.prepare(run)
         finally:
-            self._launcher.network.forget(name)
-            sender = Sender("agent", agent.name, name, project.id if project else None)
+            self._launcher.network.forget(run.name)
+            sender = Sender(
+                "agent", run.agent.name, run.name, run.project.id if run.project else None
+            )
             watch.report(self._inbox, sender, run.scratch)
             shutil.rmtree(run.scratch, ignore_errors=True)
 
@@ -101,13 +99,18 @@ class Aside:
         kind: str,
         size: list[int],
     ) -> AsyncIterator[tuple[Terminal, Program]]:
-        own = [] if shell else self._launcher.harness(agent).terminal
-        command = own or ["bash" if shutil.which("bash") else "sh"]
+        run, harness = self.run(project, agent, folder, ["sh"]), self._launcher.harness(agent)
+        if harness.terminal and not shell:
+            same_program = harness.terminal[:1] == harness.command[:1]
+            program_name = (agent.settings.command[:1] if same_program else []) or harness.terminal[
+                :1
+            ]
+            run = replace(run, command=[*program_name, *harness.terminal[1:]], is_harness=True)
+        elif shutil.which("bash"):
+            run = replace(run, command=["bash"])
         async with contextlib.AsyncExitStack() as stack:
             try:
-                program = await stack.enter_async_context(
-                    self.prepared(project, agent, folder, command)
-                )
+                program = await stack.enter_async_context(self.prepared(run))
             except Waiting as waiting:
                 waiting.ask()
                 raise

@@ -1,6 +1,5 @@
 """Turns an agent's settings into a program to start: model access, network, then sandbox."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -14,7 +13,7 @@ from .. import guest
 from ..errors import AgentFailed, Problem
 from ..guest.entry import PROXY_PORT
 from ..network import Door, Grant, Network, Passage
-from ..projects import Agent, Harness, Harnesses, Project
+from ..projects import Agent, Harness, Harnesses, Project, Projects
 from ..projects.projects import check_project_folder
 from ..providers import Access, ModelAccess
 from ..sandbox import Driver, Sandboxes, box, plan
@@ -36,7 +35,9 @@ class Run:
     scratch: Path  # its own folder
     session: str | None = None
     command: list[str] | None = None  # for a terminal: what to run in place of the ACP program
+    is_harness: bool = True  # whether that command takes the harness's arguments
     endpoints: list[str] = field(default_factory=list)  # allowed besides the provider's
+    more_folders: list[str] = field(default_factory=list)  # the editor's other roots
 
     @property
     def root(self) -> str:
@@ -48,6 +49,7 @@ class Launcher:
     def __init__(
         self,
         home: Home,
+        projects: Projects,
         harnesses: Harnesses,
         models: ModelAccess,
         secrets: Secrets,
@@ -55,6 +57,7 @@ class Launcher:
         network: Network,
     ) -> None:
         self._home = home
+        self._projects = projects
         self._harnesses = harnesses
         self._models = models
         self._secrets = secrets
@@ -65,7 +68,7 @@ class Launcher:
         agent, settings, harness = run.agent, run.agent.settings, self.harness(run.agent)
         command = self.locate(agent, run.folder, run.command)
         driver = await self._sandboxes.choose(settings)
-        access = self._models.choose(run.project, settings)
+        access = self._models.choose(run.project, settings, agent.name)
         references = [each for each in (access.reference, *settings.secrets.values()) if each]
         needed_by = f"The agent {agent.name}"
         values = {r.secret: await self._secrets.value(r.secret, needed_by) for r in references}
@@ -75,7 +78,7 @@ class Launcher:
             stand_ins = door.stand_ins if door and not reference.raw else values
             return stand_ins[reference.secret]
 
-        home = self.homes(run.root) / (".sandboxed" if driver else "") / agent.name.lower()
+        home = self._home.agent(run.root, agent.name, sandboxed=bool(driver))
         handed = handover.fill(
             settings,
             harness,
@@ -89,7 +92,7 @@ class Launcher:
         variables = {name: held(each) for name, each in settings.secrets.items()}
         variables |= handed.environment | {"PWD": run.folder}
         hidden = [values[each.secret] for each in references if each.raw]
-        argv = [*command, *handed.arguments] if run.command in (None, harness.terminal) else command
+        argv = [*command, *handed.arguments] if run.is_harness else command
         mirror = run.scratch / "mirror"
         if harness.guest and run.command is None:
             if argv:
@@ -107,9 +110,10 @@ class Launcher:
             folder=run.folder,
             home=home,
             scratch=run.scratch,
-            command=command,
+            commands=[command, self._own_program(run)],
+            projects=[each.folder for each in self._projects.all()],
             private=[self._home.state.resolve(), self._home.config.resolve()],
-            extra_mounts=settings.mounts,
+            extra_mounts=[*settings.mounts, *filter(os.path.isdir, run.more_folders)],
             shared=harness.shared,
             files=handed.files,
         )
@@ -169,6 +173,13 @@ class Launcher:
             spare_loopback=not any(host.startswith(_LOOPBACK) for host in hosts),
         )
 
+    def _own_program(self, run: Run) -> list[str]:
+        """A shell in an agent's sandbox sees the agent's program too, if that is installed."""
+        try:
+            return self.locate(run.agent, run.folder) if run.command else []
+        except AgentFailed:
+            return []
+
     def harness(self, agent: Agent) -> Harness:
         return self._harnesses.get(agent.settings.harness) if agent.settings.harness else Harness()
 
@@ -192,14 +203,13 @@ class Launcher:
             )
         return [os.path.abspath(path), *command[1:]]
 
-    def homes(self, project_folder: str) -> Path:
-        """Its agents' private folders. An agent may start before its folder is a project."""
-        return self._home.agents / hashlib.sha256(os.fsencode(project_folder)).hexdigest()[:16]
-
     def sign_in_advice(self, project: Project | None, agent: Agent) -> str:
         """As Markdown."""
         try:
-            access, harness = self._models.choose(project, agent.settings), self.harness(agent)
+            access, harness = (
+                self._models.choose(project, agent.settings, agent.name),
+                self.harness(agent),
+            )
         except Problem as problem:
             return problem.detail
         if access.provider:

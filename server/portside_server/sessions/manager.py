@@ -232,7 +232,17 @@ class Sessions:
 
     async def _program(self, session: Session) -> link.Program:
         project, agent = self._agent_of(session)
-        run = Run(session.id, project, agent, session.folder, session.files, session.id)
+        more = session.profile.setup.get("additionalDirectories")
+        roots = [each for each in more if isinstance(each, str)] if isinstance(more, list) else []
+        run = Run(
+            session.id,
+            project,
+            agent,
+            session.folder,
+            session.files,
+            session.id,
+            more_folders=roots,
+        )
         return await self._launcher.prepare(run)
 
     def _paused(self, session: Session, ended: bool) -> None:

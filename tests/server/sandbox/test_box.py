@@ -19,7 +19,7 @@ def git(daemon, *words, folder=None):
     done = subprocess.run(
         ["git", *words],
         cwd=folder or daemon.folder,
-        env=daemon.environment,
+        env=daemon.environment | {"PATH": os.defpath},
         capture_output=True,
         text=True,
         check=True,
@@ -254,3 +254,68 @@ def test_an_agent_reaches_a_server_that_it_started_itself(boxed):
     fetch = "curl -s localhost:8123/page; curl -sp localhost:8123/page"
     assert sh(boxed, f"{server}\n{wait}; {fetch}") == "served" * 2
     assert boxed.waiting() == []
+
+
+def test_a_link_in_any_project_steers_no_mount(boxed):
+    dotfiles = boxed.root / "code" / "dotfiles"
+    boxed.add_project("dotfiles")
+    (dotfiles / "data").mkdir()
+    (dotfiles / "skills").symlink_to(boxed.root / ".ssh")
+    (boxed.root / ".skills").symlink_to(dotfiles / "skills")
+    write_harness(boxed, 'guest = "shell"\nshared = [".skills"]', "shell")
+    set_agent(boxed, mounts=[str(dotfiles / "data")])
+    assert "No such file" in sh(boxed, "cat ~/.skills/id")
+    (dotfiles / "data").rmdir()
+    (dotfiles / "data").symlink_to(boxed.root / ".ssh")
+    assert "a link that an agent could have made" in boxed.cli_error(1, "run", "shell", "ls")
+
+
+def test_odd_links_neither_hide_a_warning_nor_stop_the_next_start(boxed):
+    sh(boxed, f"ln -s {'x' * 300} .zed; ln -s .idea .idea; touch .envrc")
+    assert ".envrc" in notice(boxed, "outside the sandbox")["title"]
+    assert sh(boxed, "echo again") == "again"
+
+
+def test_linked_hooks_a_hooks_path_and_deep_submodules_are_read_only_too(repository):
+    folder, library = repository.folder, repository.root / "library"
+    git(repository, "clone", "-q", ".", str(library))
+    git(repository, "-c", "protocol.file.allow=always", "submodule", "add", str(library), "libs/a")
+    git(repository, "config", "core.hooksPath", ".githooks")
+    (folder / ".githooks").mkdir()
+    (folder / "check").touch()
+    (folder / ".git" / "hooks" / "pre-push").symlink_to("../../check")
+    paths = "check .githooks/x libs/a/.git .git/modules/libs/a/config .git/modules/libs/a/hooks/x"
+    assert sh(repository, f"touch {paths}").count("Read-only") == 5
+
+    repository.api("POST", "/projects", {"name": "a", "folder": str(folder / "libs" / "a")})
+    repository.api("POST", "/projects/a/agents", {"name": "shell", "permissions": "bypass"})
+    inner = repository.session(agent="shell", project="a")
+    assert (
+        sh(repository, "git commit -q --allow-empty -m In; git log -1 --format=%s", inner) == "In"
+    )
+
+
+def test_a_user_install_and_a_projects_linked_python_run_and_no_login_beside_them_shows(boxed):
+    python = os.path.realpath(sys.executable)
+    (boxed.root / "elsewhere").mkdir()
+    (local := boxed.root / ".local").symlink_to("elsewhere")
+    packages = local / "lib" / "python{}.{}".format(*sys.version_info) / "site-packages"
+    for folder in (packages, local / "bin", local / "share", boxed.root / ".pyenv" / "versions"):
+        folder.mkdir(parents=True)
+    (local / "share" / "auth.json").write_text("a login")
+    (packages / "tool.py").write_text("print('installed')")
+    (local / "bin" / "uv").write_text(f"#!{python}\nimport tool")
+    (local / "bin" / "uv").chmod(0o755)
+    (boxed.bin / "uv").symlink_to(local / "bin" / "uv")
+    (boxed.root / ".pyenv" / "versions" / "python").symlink_to(python)
+    (boxed.folder / "python").symlink_to(boxed.root / ".pyenv" / "versions" / "python")
+    said = sh(boxed, f"uv; ./python -c 'print(1)'; touch /var/tmp/x; cat {local}/share/auth.json")
+    assert said.startswith("installed\n1\ncat: ") and "No such file" in said
+
+
+def test_an_editors_other_roots_are_readable(boxed):
+    (boxed.root / "docs").mkdir()
+    (boxed.root / "docs" / "note").write_text("from the other root")
+    editor = boxed.editor("shell")
+    session = editor.new(additionalDirectories=[str(boxed.root / "docs")])
+    assert "from the other root" in editor.say(session, f"cat {boxed.root}/docs/note")

@@ -109,3 +109,11 @@ def test_a_terminal_runs_the_harnesss_own_interface(boxed):
     terminal = boxed.terminal("terminal", "mine")
     assert terminal.wait() == 0 and "own interface here" in terminal.screen
     assert "needs a terminal" in boxed.cli_error(2, "terminal", "mine")
+
+
+def test_a_login_made_inside_the_sandbox_comes_before_a_provider(boxed):
+    write_harness(boxed)
+    terminal = boxed.terminal("terminal", "scripted", "--shell")
+    terminal.type("mkdir ~/.scripted; touch ~/.scripted/login; exit\n")
+    assert terminal.wait() == 0
+    assert add_provider(boxed)["agents"] == []

@@ -84,7 +84,9 @@ class Opener:
             session = self._sessions.get(self._target.session)
             return self._announce(request, session, session.profile.settings())
         folder, agent = required(params, "cwd"), self._target.agent
-        session = self._sessions.opened_by(request.origin) or self._take_spare(folder, agent)
+        session = self._sessions.opened_by(request.origin) or self._take_spare(
+            folder, agent, params
+        )
         attachment = self._attachments.attach(session, 0, known=False)
 
         def opened(request: Request, outcome: Json) -> None:
@@ -104,8 +106,11 @@ class Opener:
             raise
         return self._attachments.expect(attachment, request, admitted, opened)
 
-    def _take_spare(self, folder: str, agent: str | None) -> Session:
-        if (spare := self._spare) and self._sessions.suits(spare, folder, agent):
+    def _take_spare(self, folder: str, agent: str | None, params: Json) -> Session:
+        spare = self._spare
+        # A sandbox that was made before the editor named its other roots does not show them.
+        blind = spare and spare.sandbox != "none" and params.get("additionalDirectories")
+        if spare and not blind and self._sessions.suits(spare, folder, agent):
             self._spare = None
             return spare
         draft = self._sessions.draft(folder, agent, self._client.capabilities)

@@ -1,0 +1,104 @@
+"""The four real agents in bubblewrap: the model's server gets the key, and they never do."""
+
+import os
+import re
+
+import pytest
+
+from portside_server.projects.harness import BUILT_IN
+from tests.support.claude import BINARY
+from tests.support.gemini_api import GeminiApi
+from tests.support.harness import write_harness
+from tests.support.model_api import ModelApi, tool
+from tests.support.openai_api import ChatApi, ResponsesApi
+from tests.support.peers import AGENT_PATIENCE, DeadEnd, install
+from tests.support.sandbox import as_ordinary_user
+from tests.support.tls_front import TlsFront
+from tests.support.waiting import until
+
+pytestmark = [pytest.mark.node, pytest.mark.sandbox]
+
+KEY = "sk-made-up-0123456789abcdefghijklmnopqrstuv"
+TOKEN = "sk-ant-oat01-made-up-0123456789abcdefghijklmnopqrstuv"
+# Also the environments of the agent's own processes, which its tools may not inherit.
+SCRIPT = """cat /proc/[0-9]*/environ | tr '\\0' '\\n' > seen.txt
+grep -ho '=sk-.*' seen.txt | sort -u
+echo looked"""
+LOOK = "sh look.sh"
+ASKING = {"sandbox_permissions": "require_escalated", "justification": "It needs to write."}
+AGENTS = {
+    "claude-code": ("claude", ModelApi, tool("Bash", command=LOOK, description="Look")),
+    "codex": ("codex-acp", ResponsesApi, tool("exec_command", cmd=LOOK, **ASKING)),
+    "gemini": ("gemini", GeminiApi, tool("run_shell_command", command=LOOK, description="Look")),
+    "opencode": ("opencode", ChatApi, tool("bash", command=LOOK, description="Look")),
+}
+
+
+def start(home, harness, user):
+    """Returns the scripted model and its HTTPS address."""
+    program, kind, call = AGENTS[harness]
+    api = home.keep(kind())
+    api.on("Look around", call)
+    front = home.keep(TlsFront(api.url, home.root / "tls"))
+    if program == "claude":
+        (home.bin / program).symlink_to(BINARY)
+    else:
+        install(home, program)
+    home.environment |= home.keep(DeadEnd()).environment | {"SSL_CERT_FILE": str(front.authority)}
+    home.configure(sandbox="auto")
+    if user == "an ordinary user":
+        as_ordinary_user(home)
+    home.start().add_project("demo")
+    return api, front.url
+
+
+def look_around(home, harness, api, secret):
+    (home.folder / "look.sh").write_text(SCRIPT)
+    session = home.session("Look around", agent=harness)
+    item = until(home.waiting, "a request", AGENT_PATIENCE)[0]
+    assert item["summary"] == LOOK
+    assert (
+        harness == "codex" or home.api("GET", f"/inbox/{item['id']}")["detail"]["always"]["allow"]
+    )
+    home.answer(item)
+    until(lambda: "looked" in home.said(session), "the reply", AGENT_PATIENCE)
+    assert home.waiting() == []
+    assert api.keys == {secret}
+
+    stand_ins = set(
+        re.findall(r"=(sk-\S+)", (home.folder / "seen.txt").read_text(errors="replace"))
+    )
+    (stand_in,) = stand_ins
+    assert stand_in != secret and len(stand_in) == len(secret)
+    assert stand_in in home.said(session)
+    assert home.api("POST", f"/sessions/{session}/stop")["sandboxed"]
+    files = [path for path in home.root.rglob("*") if path.is_file() and not path.is_symlink()]
+    assert [path for path in files if secret.encode() in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize("user", ["this user", "an ordinary user"])
+@pytest.mark.parametrize("harness", AGENTS)
+def test_an_agent_finishes_a_tool_call_and_holds_only_a_stand_in(home, harness, user):
+    api, url = start(home, harness, user)
+    endpoints = {getattr(api, "protocol", "anthropic"): url + getattr(api, "version", "")}
+    provider = {
+        "name": "scripted",
+        "endpoints": endpoints,
+        "models": ["scripted-large"],
+        "key": KEY,
+    }
+    home.api("POST", "/providers", provider)
+    look_around(home, harness, api, KEY)
+    owner = (home.folder / "seen.txt").stat().st_uid
+    assert owner != 0 if user == "an ordinary user" else owner == os.getuid()
+
+
+def test_a_subscription_token_has_a_stand_in_too(home):
+    api, url = start(home, "claude-code", "this user")
+    # The built-in harness, but for where its login leads.
+    text = (BUILT_IN / "claude-code.toml").read_text().replace("{{ url }}", url)
+    write_harness(
+        home, text.replace("api.anthropic.com", url.removeprefix("https://")), "claude-code"
+    )
+    home.api("POST", "/accounts", {"name": "mine", "token": TOKEN})
+    look_around(home, "claude-code", api, TOKEN)
