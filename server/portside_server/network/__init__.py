@@ -3,7 +3,7 @@
 A *passage* is one agent's way through, and listens on a socket of its own, so the socket says who
 is calling. A connection on it goes through these steps:
 
-    listener  accepts it
+    listener  accepts it, and hands it to the passage's `post`
     proxy     reads CONNECT or a plain request; `hosts` parses the target, once
     gate      allows it, refuses it, or holds it while a card asks
     dialer    resolves the name, only now, and dials the address that the gate has seen
@@ -17,7 +17,8 @@ answers to cards are stored, and outlive the daemon; a secret's value is only ev
 `proxy` and `authority` bring in h11 and cryptography, so they are imported on first use.
 """
 
+from .journal import Connections
 from .network import Network
 from .passage import Door, Grant, Passage
 
-__all__ = ["Door", "Grant", "Network", "Passage"]
+__all__ = ["Connections", "Door", "Grant", "Network", "Passage"]

@@ -1,13 +1,30 @@
 """Opening and shutting passages."""
 
+import asyncio
+import socket
 from collections.abc import Callable
 from pathlib import Path
+from secrets import token_hex
+from typing import TYPE_CHECKING
 
+from ..errors import Conflict
 from ..inbox import Inbox
 from ..projects import Agents, Projects
 from ..secrets import Secrets
 from ..store import Changes, Database
-from .passage import Door, Passage
+from . import hosts, listener, standins
+from . import terms as stored
+from .dialer import Dialer
+from .gate import Gate
+from .journal import Connections, Journal
+from .listener import Listener
+from .passage import USER, Door, Passage
+from .post import Post
+from .terms import Terms
+from .wallet import Wallet
+
+if TYPE_CHECKING:
+    from .authority import Authority
 
 
 class Network:
@@ -23,17 +40,151 @@ class Network:
         daemon_port: int,
         host_timeout: float,
     ) -> None:
+        self._database = database
+        self._secrets = secrets
+        self._folder = folder
+        self._gate = Gate(database, inbox, projects, agents, daemon_port, host_timeout)
+        self._journal = Journal(database, changes, secrets)
+        self._open: dict[str, tuple[Post, Listener]] = {}
+        self._authority: Authority | None = None
+        self._founding = asyncio.Lock()
+        self.dialer = Dialer()
+        # Told a session and the words for its conversation, once for each host that is blocked.
         self.on_denied: Callable[[str, str], None] = lambda *_: None
+        agents.checks.append(lambda _, settings: hosts.check(settings.allow, "allow"))
 
-    def start(self) -> None: ...
+    def start(self) -> None:
+        """Listens again for the agents that outlived the last daemon."""
+        for terms in stored.still_open(self._database):
+            try:
+                self._listen(terms, _bind(terms), {})
+            except OSError as error:
+                self.shut(terms.name)
+                self._gate.warn(
+                    terms,
+                    f"{terms.agent} has lost its network",
+                    f"{_cannot_listen(terms, error)} Stop the agent; the next prompt starts it "
+                    "with a new filter.",
+                )
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Passages stay open in the store, for the next daemon."""
+        for name in list(self._open):
+            self._stop(name)
+        self._journal.close()
 
     async def open(self, passage: Passage) -> Door:
-        return Door({}, None, None)
+        bundle = (await self._ensure_authority()).bundle if _opens_tls(passage) else None
+        self._stop(passage.name)
+        terms = _terms(passage, stored.load(self._database, passage.name))
+        try:
+            if passage.socket_folder:
+                passage.socket_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            listening = _bind_anywhere(terms)
+        except OSError as error:
+            raise Conflict(f"{_cannot_listen(terms, error)} Mend that, and try again.") from None
+        self._listen(terms, listening, {grant.path: grant.value for grant in passage.grants})
+        stored.save(self._database, terms)
+        proxy = f"http://{USER}:{terms.password}@127.0.0.1:{terms.port}"
+        return Door(
+            {path: terms.stand_ins[path] for path in terms.grants},
+            None if passage.socket_folder else proxy,
+            bundle,
+        )
 
-    def shut(self, name: str) -> None: ...
+    def shut(self, name: str) -> None:
+        """Its agent has ended. Its stand-ins and answers are kept for the next `open`."""
+        self._stop(name)
+        with self._database:
+            self._database.execute("UPDATE passages SET open = 0 WHERE name = ?", name)
+            self._gate.withdraw(name)
 
-    def forget(self, name: str) -> None: ...
+    def forget(self, name: str) -> None:
+        with self._database:
+            self.shut(name)
+            self._database.execute("DELETE FROM passages WHERE name = ?", name)
 
-    def settings_changed(self) -> None: ...
+    def settings_changed(self) -> None:
+        self._gate.reconsider()
+        for post, _ in self._open.values():
+            post.end_disallowed()
+
+    def connections(self, name: str) -> list[Connections]:
+        return self._journal.of(name)
+
+    def _listen(self, terms: Terms, listening: socket.socket, values: dict[str, str]) -> None:
+        post = Post(
+            terms,
+            Wallet(self._secrets, terms, values),
+            self._gate,
+            self.dialer,
+            self._journal,
+            self._ensure_authority,
+            lambda session, text: self.on_denied(session, text),
+        )
+        self._open[terms.name] = post, Listener(listening, post.accept)
+
+    def _stop(self, name: str) -> None:
+        for part in self._open.pop(name, ()):
+            part.close()
+
+    async def _ensure_authority(self) -> "Authority":
+        def load() -> "Authority":
+            from .authority import Authority
+
+            return Authority(self._folder)
+
+        async with self._founding:
+            if self._authority is None:
+                self._authority = await asyncio.to_thread(load)
+        return self._authority
+
+
+def _opens_tls(passage: Passage) -> bool:
+    """No server has a certificate for a reserved name, so the filter stands in for that too."""
+    secure = (hosts.of_url(url) for url in passage.endpoints if url.startswith("https:"))
+    return bool(passage.grants) or any(each and hosts.alias(each.host) for each in secure)
+
+
+def _terms(passage: Passage, earlier: Terms | None) -> Terms:
+    stand_ins = dict(earlier.stand_ins) if earlier else {}
+    grants: dict[str, list[str]] = {}
+    for grant in passage.grants:
+        stand_ins[grant.path] = standins.make(grant.value, stand_ins.get(grant.path))
+        grants.setdefault(grant.path, []).extend(grant.hosts)
+    return Terms(
+        name=passage.name,
+        agent=passage.agent,
+        folder=passage.folder,
+        session=passage.session,
+        endpoints=[str(target) for target in map(hosts.of_url, passage.endpoints) if target],
+        hosts=list(passage.hosts),
+        grants=grants,
+        stand_ins=stand_ins,
+        socket_folder=str(passage.socket_folder) if passage.socket_folder else None,
+        port=earlier.port if earlier else 0,
+        password=earlier.password if earlier else token_hex(20),
+    )
+
+
+def _bind(terms: Terms) -> socket.socket:
+    if terms.socket_folder:
+        return listener.in_folder(Path(terms.socket_folder))
+    return listener.on_loopback(terms.port)
+
+
+def _bind_anywhere(terms: Terms) -> socket.socket:
+    """For an agent that is about to start, and can be told another port."""
+    if terms.socket_folder:
+        return _bind(terms)
+    try:
+        listening = _bind(terms)
+    except OSError:
+        listening = listener.on_loopback(0)
+    terms.port = listening.getsockname()[1]
+    return listening
+
+
+def _cannot_listen(terms: Terms, error: OSError) -> str:
+    place = f"in {terms.socket_folder}" if terms.socket_folder else f"on port {terms.port}"
+    return f"The network filter cannot listen {place}: {error.strerror}."

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from . import hosts
 
 SOCKET = "filter.sock"
+USER = "portside"  # of the loopback proxy
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,181 @@
+"""Applies an agent's settings to a target, and asks about one that they do not cover."""
+
+import asyncio
+import contextlib
+
+import msgspec
+
+from .. import wire
+from ..errors import Invalid, TooMany
+from ..inbox import Inbox, Item, Kind, Sender
+from ..projects import Agents, AgentSettings, Projects
+from ..store import Database
+from . import hosts
+from . import terms as stored
+from .hosts import Reach, Target
+from .packages import Packages
+from .policy import Policy, Question, Ruling, Stopped, Verdict
+from .terms import Terms
+
+TOPIC = "host"
+
+# Not the session's own key: its rules and its permission mode go through what that has asked.
+_SENDER = "network "
+
+
+class Gate:
+    def __init__(
+        self,
+        database: Database,
+        inbox: Inbox,
+        projects: Projects,
+        agents: Agents,
+        daemon_port: int,
+        timeout: float,
+    ) -> None:
+        self._database = database
+        self._inbox = inbox
+        self._projects = projects
+        self._agents = agents
+        self._daemon_port = daemon_port
+        self._timeout = timeout
+        self._packages = Packages()
+        self._news = asyncio.Event()
+        inbox.listen(TOPIC, self._answered)
+
+    def rule(self, terms: Terms, target: Target, reach: Reach) -> Ruling | None:
+        """None where a card would have to ask."""
+        settings = self._settings(terms)
+        lists = {
+            "It is the provider's.": terms.endpoints,
+            "It is the harness's.": terms.hosts,
+            "It is on the agent's list.": settings.allow,
+            "It is a package host.": self._packages.hosts if settings.packages else [],
+        }
+        ruling = Policy(settings.network, lists, self._daemon_port).rule(target, reach)
+        return ruling or self._answer(terms, Question.about(target, reach))
+
+    async def admit(self, terms: Terms, target: Target, reach: Reach) -> Ruling:
+        """Holds the caller while a card asks. Raises Stopped unless the target may be reached."""
+        question = Question.about(target, reach)
+        try:
+            async with asyncio.timeout(min(self._timeout, 1e8)):
+                asked = False
+                while True:
+                    news = self._news
+                    if ruling := await self._rule_afresh(terms, target, reach):
+                        break
+                    self._ask(terms, question)
+                    asked = True
+                    await news.wait()
+            if asked:
+                self._withdraw_settled(terms)
+        except TimeoutError:
+            ruling = Ruling(
+                Verdict.UNANSWERED,
+                "It is not on this agent's list, and nobody has answered the request for it yet. "
+                "Once it is allowed in Portside's inbox, try again.",
+            )
+        except TooMany as problem:
+            ruling = Ruling(Verdict.UNANSWERED, problem.detail)
+        if not ruling.passes:
+            raise Stopped(target, ruling)
+        return ruling
+
+    def reconsider(self) -> None:
+        """Wakes the connections that are held, and closes the cards that need no answer now."""
+        self._news.set()
+        self._news = asyncio.Event()
+        for terms in stored.still_open(self._database):
+            self._withdraw_settled(terms)
+
+    def withdraw(self, name: str) -> None:
+        for card in self._inbox.waiting(_SENDER + name).values():
+            self._inbox.withdraw(card, "Withdrawn", "as the agent ended")
+
+    def warn(self, terms: Terms, title: str, summary: str) -> None:
+        with contextlib.suppress(TooMany):
+            self._inbox.tell(self._sender(terms), title, summary, status="attention")
+
+    async def _rule_afresh(self, terms: Terms, target: Target, reach: Reach) -> Ruling | None:
+        ruling = self.rule(terms, target, reach)
+        if (ruling and ruling.verdict is Verdict.ALLOWED) or not self._settings(terms).packages:
+            return ruling
+        await self._packages.refresh()
+        return self.rule(terms, target, reach)
+
+    def _settings(self, terms: Terms) -> AgentSettings:
+        agent = self._agents.find(self._projects.containing(terms.folder), terms.agent)
+        return agent.settings if agent else AgentSettings()
+
+    def _sender(self, terms: Terms) -> Sender:
+        project = self._projects.containing(terms.folder)
+        key = _SENDER + terms.name
+        return Sender("agent", terms.agent, key, project.id if project else None, terms.session)
+
+    def _answer(self, terms: Terms, question: Question) -> Ruling | None:
+        row = self._database.one(
+            "SELECT * FROM host_answers WHERE passage = ? AND host = ? AND local = ?",
+            *(terms.name, question.host, question.local),
+        )
+        if row is None:
+            return None
+        if row["allowed"]:
+            return Ruling(Verdict.ALLOWED, "It was allowed for this session.")
+        return Ruling(Verdict.DENIED, f"It was denied for this session. {row['message']}".strip())
+
+    def _ask(self, terms: Terms, question: Question) -> None:
+        sender, host = self._sender(terms), question.host
+        ref = f"{host} local" if question.local else host
+        if ref in self._inbox.waiting(sender.key):
+            return
+        detail: wire.Json = {"host": host, "local": question.local, "always": {}}
+        if sender.project:
+            detail["always"]["allow"] = {"description": f"connections to {host}"}
+        title = f"Connect to {host}" + ", a local address" * question.local
+        summary = (
+            f"{host} is on this machine or its private network, where services often need no login."
+            if question.local
+            else f"{host} is not on the list of hosts that {terms.agent} may reach."
+        )
+        self._inbox.ask(sender, Kind.PERMISSION, title, summary, detail, topic=TOPIC, ref=ref)
+
+    def _answered(self, item: Item, ref: str) -> None:
+        terms = stored.load(self._database, self._inbox.sender_of(item.id).removeprefix(_SENDER))
+        assert terms and item.answer
+        question, allowed = _question(ref), item.answer.action == "allow"
+        if item.answer.always and not allowed:
+            raise Invalid("A host is denied for one session at a time. Deny it without 'always'.")
+        if item.answer.always:
+            self._save(terms, question.host, item)
+        else:
+            self._database.execute(
+                "REPLACE INTO host_answers VALUES (?, ?, ?, ?, ?)",
+                *(terms.name, question.host, question.local, allowed, item.answer.message or ""),
+            )
+        self._database.after_commit(self.reconsider)
+
+    def _save(self, terms: Terms, host: str, item: Item) -> None:
+        project = self._projects.containing(terms.folder)
+        agent = self._agents.find(project, terms.agent)
+        if not (project and agent and wire.dig(item.detail, "always", "allow")):
+            raise Invalid(
+                f"{terms.agent} has no settings in a project to save {host} to. "
+                "Allow it for this session."
+            )
+        allow = list(dict.fromkeys([*agent.settings.allow, host]))
+        self._agents.save(project, agent.name, msgspec.structs.replace(agent.settings, allow=allow))
+
+    def _withdraw_settled(self, terms: Terms) -> None:
+        for ref, card in self._inbox.waiting(_SENDER + terms.name).items():
+            question = _question(ref)
+            reach = Reach.PRIVATE if question.local else Reach.PUBLIC
+            # A card with no port stands for both of the web's, and one may still be in question.
+            targets = {hosts.parse(question.host, port) for port in hosts.WEB_PORTS.values()}
+            if all(target and self.rule(terms, target, reach) for target in targets):
+                self._inbox.withdraw(card, "Withdrawn", "as the agent's settings now decide it")
+
+
+def _question(ref: str) -> Question:
+    host, _, local = ref.partition(" ")
+    return Question(host, bool(local))

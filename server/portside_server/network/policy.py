@@ -1,0 +1,90 @@
+"""Whether a target may be reached. No I/O."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ..projects.agents import NetworkMode
+from . import hosts
+from .hosts import Reach, Target
+
+
+class Verdict(StrEnum):
+    ALLOWED = "allowed"
+    UNLISTED = "unlisted"  # it passed in log-only mode; the filtered mode would have asked
+    DENIED = "denied"
+    UNANSWERED = "unanswered"
+    REFUSED = "refused"  # by a guard that no setting or answer lifts
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: Verdict
+    reason: str
+
+    @property
+    def passes(self) -> bool:
+        return self.verdict in (Verdict.ALLOWED, Verdict.UNLISTED)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What a card asks. `host` is also the entry that "always" saves."""
+
+    host: str
+    local: bool
+
+    @classmethod
+    def about(cls, target: Target, reach: Reach) -> "Question":
+        local = reach is not Reach.PUBLIC
+        return cls(str(target) if local else target.short, local)
+
+
+@dataclass(frozen=True)
+class Policy:
+    mode: NetworkMode
+    lists: Mapping[str, list[str]]  # entries, by the reason why they are allowed
+    daemon_port: int
+
+    def rule(self, target: Target, reach: Reach) -> Ruling | None:
+        """None where only a person can say."""
+        if reach is Reach.FORBIDDEN:
+            return refusal("It is a link-local or multicast address, which no agent may reach.")
+        if reach is Reach.LOOPBACK and target.port == self.daemon_port:
+            return refusal("It is Portside's own port, which no agent may reach.")
+        if f".{target.host}".endswith(hosts.RESERVED):
+            return refusal("Portside serves nothing under this reserved name.")
+        if self.mode == "none":
+            return Ruling(
+                Verdict.DENIED, "This agent's network mode is none. Its settings can change that."
+            )
+        local = reach is not Reach.PUBLIC
+        for reason, entries in self.lists.items():
+            if hosts.covered(entries, target, exactly=local):
+                return Ruling(Verdict.ALLOWED, reason)
+        if local or self.mode == "filtered":
+            return None
+        if self.mode == "open":
+            return Ruling(Verdict.ALLOWED, "The network is open.")
+        return Ruling(Verdict.UNLISTED, "It is on no list, and the mode is log-only.")
+
+
+def refusal(reason: str) -> Ruling:
+    return Ruling(Verdict.REFUSED, reason)
+
+
+class Stopped(Exception):
+    """A connection goes no further, and its client is told why."""
+
+    def __init__(self, target: Target, ruling: Ruling) -> None:
+        self.target = target
+        self.ruling = ruling
+        self.status = 502 if ruling.verdict is Verdict.FAILED else 403
+        did = "could not reach" if ruling.verdict is Verdict.FAILED else "blocked"
+        self.headline = f"Portside {did} {target.short}"
+        super().__init__(f"{self.headline}. {ruling.reason}")
+
+    @classmethod
+    def failed(cls, target: Target, reason: str) -> "Stopped":
+        return cls(target, Ruling(Verdict.FAILED, reason))

@@ -1,0 +1,39 @@
+"""What is stored of a passage."""
+
+import msgspec
+
+from ..store import Database
+
+
+class Terms(msgspec.Struct, kw_only=True):
+    name: str
+    agent: str
+    folder: str
+    session: str | None
+    endpoints: list[str]  # HOST:PORT
+    hosts: list[str]
+    grants: dict[str, list[str]]  # by a secret's path, its hosts besides its own
+    stand_ins: dict[str, str]
+    socket_folder: str | None
+    port: int  # of the loopback proxy, with its password
+    password: str
+
+
+def save(database: Database, terms: Terms) -> None:
+    with database:
+        database.execute(
+            "INSERT INTO passages VALUES (?1, 1, ?2) "
+            "ON CONFLICT (name) DO UPDATE SET open = 1, terms = ?2",
+            terms.name,
+            msgspec.json.encode(terms),
+        )
+
+
+def load(database: Database, name: str) -> Terms | None:
+    stored = database.value("SELECT terms FROM passages WHERE name = ?", name)
+    return msgspec.json.decode(stored, type=Terms) if stored else None
+
+
+def still_open(database: Database) -> list[Terms]:
+    rows = database.execute("SELECT terms FROM passages WHERE open")
+    return [msgspec.json.decode(stored, type=Terms) for (stored,) in rows]
