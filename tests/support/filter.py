@@ -24,6 +24,7 @@ from portside_server.secrets import Origin
 from portside_server.services import Services
 from portside_server.settings import Home
 
+from .daemon import SCRIPTED_AGENT
 from .waiting import PATIENCE, until
 
 PUBLIC = "11.22.33.44"  # never dialled
@@ -190,6 +191,16 @@ class Way:
             text=True,
             timeout=PATIENCE,
         )
+
+
+def start_agent(daemon, **settings):
+    """In a real daemon, with no sandbox. Returns its session and its environment."""
+    command = ["sh", "-c", 'env > environment && exec "$@"', "sh", *SCRIPTED_AGENT]
+    daemon.add_agent("surfer", command=command, **settings)
+    session = daemon.session(agent="surfer")
+    daemon.until_state(session, "idle")
+    lines = (daemon.folder / "environment").read_text().splitlines()
+    return session, dict(line.partition("=")[::2] for line in lines)
 
 
 def read_all(connection):

@@ -92,9 +92,11 @@ class Origin(ThreadingHTTPServer):
         self.server_address = self.socket.getsockname()
 
     def finish_request(self, request, address):
-        with contextlib.suppress(OSError):
-            with self.tls.wrap_socket(request, server_side=True) if self.tls else request as peer:
-                super().finish_request(peer, address)
+        with (
+            contextlib.suppress(OSError),
+            self.tls.wrap_socket(request, server_side=True) if self.tls else request as peer,
+        ):
+            super().finish_request(peer, address)
 
     def route(self, call):
         if route := self.routes.get(call.path.partition("?")[0]):

@@ -9,6 +9,7 @@ from . import (
     controls,
     harnesses,
     inbox,
+    network,
     projects,
     providers,
     rules,
@@ -24,7 +25,7 @@ from .routing import Operation, mount
 
 def operations() -> list[Operation]:
     modules = (system, inbox, sessions, controls, projects, rules, harnesses, providers, secrets)
-    return [operation for module in modules for operation in module.router.operations]
+    return [operation for module in (*modules, network) for operation in module.router.operations]
 
 
 def routes(services: Services) -> list[BaseRoute]:

@@ -65,7 +65,7 @@ class Gate:
                     news = self._news
                     if ruling := await self._rule_afresh(terms, target, reach):
                         break
-                    self._ask(terms, question)
+                    self._ask(terms, question, target.port)
                     asked = True
                     await news.wait()
             if asked:
@@ -84,8 +84,7 @@ class Gate:
 
     def reconsider(self) -> None:
         """Wakes the connections that are held, and closes the cards that need no answer now."""
-        self._news.set()
-        self._news = asyncio.Event()
+        self._wake()
         for terms in stored.still_open(self._database):
             self._withdraw_settled(terms)
 
@@ -96,6 +95,10 @@ class Gate:
     def warn(self, terms: Terms, title: str, summary: str) -> None:
         with contextlib.suppress(TooMany):
             self._inbox.tell(self._sender(terms), title, summary, status="attention")
+
+    def _wake(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
 
     async def _rule_afresh(self, terms: Terms, target: Target, reach: Reach) -> Ruling | None:
         ruling = self.rule(terms, target, reach)
@@ -124,12 +127,12 @@ class Gate:
             return Ruling(Verdict.ALLOWED, "It was allowed for this session.")
         return Ruling(Verdict.DENIED, f"It was denied for this session. {row['message']}".strip())
 
-    def _ask(self, terms: Terms, question: Question) -> None:
+    def _ask(self, terms: Terms, question: Question, port: int) -> None:
         sender, host = self._sender(terms), question.host
         ref = f"{host} local" if question.local else host
         if ref in self._inbox.waiting(sender.key):
             return
-        detail: wire.Json = {"host": host, "local": question.local, "always": {}}
+        detail: wire.Json = {"host": host, "port": port, "local": question.local, "always": {}}
         if sender.project:
             detail["always"]["allow"] = {"description": f"connections to {host}"}
         title = f"Connect to {host}" + ", a local address" * question.local
@@ -170,10 +173,10 @@ class Gate:
         for ref, card in self._inbox.waiting(_SENDER + terms.name).items():
             question = _question(ref)
             reach = Reach.PRIVATE if question.local else Reach.PUBLIC
-            # A card with no port stands for both of the web's, and one may still be in question.
-            targets = {hosts.parse(question.host, port) for port in hosts.WEB_PORTS.values()}
-            if all(target and self.rule(terms, target, reach) for target in targets):
+            target = hosts.parse(question.host, wire.dig(self._inbox.get(card).detail, "port"))
+            if target and self.rule(terms, target, reach):
                 self._inbox.withdraw(card, "Withdrawn", "as the agent's settings now decide it")
+                self._wake()  # one that waited for the web's other port must ask anew
 
 
 def _question(ref: str) -> Question:

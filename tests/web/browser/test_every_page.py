@@ -47,6 +47,7 @@ def test_every_page_fits_and_axe_finds_nothing_serious(home, open_browser, conso
         "/sessions/{session}": [
             f"/sessions/{sessions[name]}" for name in ("Fix", "Shrink", "Check")
         ],
+        "/sessions/{session}/connections": [f"/sessions/{sessions['Check']}/connections"],
         "/sessions/{session}/log": [f"/sessions/{sessions['Check']}/log"],
         "/sessions/{session}/earlier": [],
         "/sessions/{session}/blocks/{block}": [],

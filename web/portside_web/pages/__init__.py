@@ -1,7 +1,17 @@
 """Each page's address, and the function that says what it shows."""
 
 from ..page import Builder
-from . import conversation, inbox, projects, providers, rules, secrets, sessions, settings
+from . import (
+    connections,
+    conversation,
+    inbox,
+    projects,
+    providers,
+    rules,
+    secrets,
+    sessions,
+    settings,
+)
 
 PAGES: dict[str, Builder] = {
     "/": inbox.inbox,
@@ -11,6 +21,7 @@ PAGES: dict[str, Builder] = {
     "/sessions/new": sessions.new,
     "/sessions/{session}": conversation.conversation,
     "/sessions/{session}/log": conversation.agent_log,
+    "/sessions/{session}/connections": connections.connections,
     "/sessions/{session}/earlier": conversation.earlier_blocks,
     "/sessions/{session}/blocks/{block}": conversation.whole_block,
     "/projects": projects.listing,

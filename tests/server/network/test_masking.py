@@ -1,0 +1,53 @@
+"""Stand-ins and masks, as pure functions."""
+
+import base64
+import json
+from itertools import pairwise
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from portside_server.network import standins
+from portside_server.network.standins import Masker, Swap
+
+RANDOM = "0a1b2c3d4e5f6g7h8i9j"
+
+
+@pytest.mark.parametrize("prefix", ["sk-ant-oat01-", "sk-proj-", "ghp_", "github_pat_", "AIza", ""])
+def test_a_stand_in_keeps_the_keys_prefix_and_length_and_nothing_else(prefix):
+    first, second = (standins.make(prefix + RANDOM) for _ in range(2))
+    assert standins.prefix(prefix + RANDOM) == prefix
+    assert first.startswith(prefix) and len(first) == len(prefix + RANDOM) and first != second
+
+
+def test_a_passphrase_does_not_pass_for_a_prefix():
+    assert standins.prefix("correct-horse-battery-staple-and-more") == ""
+
+
+@given(st.text("ab", min_size=8, max_size=10), st.data())
+def test_no_cutting_of_a_stream_lets_a_value_through_or_changes_its_size(value, data):
+    parts = st.lists(st.sampled_from([value, value[:5], value[3:], "a", "b", " "]), max_size=12)
+    text = "".join(data.draw(parts)).encode()
+    cuts = sorted(data.draw(st.lists(st.integers(0, len(text)))))
+    masker = Masker([Swap("X" * len(value), value)])
+    out = b"".join(masker.feed(text[a:b]) for a, b in pairwise([0, *cuts, len(text)]))
+    out += masker.flush()
+    assert out == text.replace(value.encode(), b"X" * len(value))
+
+
+@given(st.text(st.characters(codec="utf-8"), max_size=8), st.binary(max_size=5))
+def test_a_value_is_masked_as_json_urls_and_base64_spell_it(odd, before):
+    value = RANDOM + odd
+    masker = Masker([Swap(standins.make(value), value)])
+    for spelled in (json.dumps(value), quote(value, safe="")):
+        assert RANDOM.encode() not in masker.whole(spelled.encode())
+    masked = masker.whole(base64.b64encode(before + value.encode()))
+    assert RANDOM[2:-2].encode() not in base64.b64decode(masked)
+
+
+def test_only_what_could_start_a_value_is_held_back():
+    masker = Masker([Swap("X" * 23, "sk-" + RANDOM)])
+    assert masker.feed(b"data: asks\n\n") == b"data: asks\n\n"
+    assert (masker.feed(b"a task"), masker.feed(b"!\n")) == (b"a ta", b"sk!\n")
