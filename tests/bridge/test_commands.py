@@ -71,7 +71,7 @@ def test_doctor_works_with_and_without_a_daemon(home):
 
     assert statuses().items() >= {"daemon": "warning", "port": "ok", "shell": "ok"}.items()
     home.start()
-    assert statuses().items() >= {"daemon": "ok", "database": "ok", "sandbox": "warning"}.items()
+    assert statuses().items() >= {"daemon": "ok", "database": "ok", "filter": "ok"}.items()
     assert "npm install -g opencode-ai" in home.cli("doctor")
     home.configure(idle_timeout="soon")
     done = home.run("doctor")
@@ -109,7 +109,8 @@ def test_agents_are_added_changed_and_removed(home):
     assert "portside agent set lost" in home.cli_error(1, "run", "lost", "hello")
     assert home.cli_json("agent", "set", "lost", "--harness", "shell")["command"] == []
     assert "Saved" in home.cli("agent", "set", "lost", "--permissions", "bypass")
-    assert home.cli("agent", "list").split("\n")[2].split() == ["lost", "bypass", "none", "shell"]
+    row = home.cli("agent", "list").split("\n")[2].split()
+    assert row == ["lost", "bypass", "none", "filtered", "(advice)", "shell"]
     assert "Removed" in home.cli("agent", "rm", "lost")
     assert home.cli_json("agent", "rm", "mine") == {"name": "mine"}
     listed = home.cli_json("agent", "list", "--project", "demo", folder=home.root)

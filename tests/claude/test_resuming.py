@@ -23,7 +23,8 @@ def copies(claude):
 
 
 def test_a_session_resumes_after_claudes_home_is_gone_and_the_key_is_in_no_copy(claude, model):
-    claude.start(permissions="bypass")
+    claude.home.cli("secret", "set", "given-raw", stdin=KEY)
+    claude.start(permissions="bypass", secrets={"GIVEN": {"secret": "given-raw", "raw": True}})
     assert claude.turn("Repeat it", text(f"It is {KEY}, made up")) == "It is [secret], made up"
     assert claude.turn("Print it", tool("Bash", command=f"echo {KEY}")) == "Result: [secret]"
     (copy,) = copies(claude)

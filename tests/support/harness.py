@@ -3,6 +3,7 @@
 import json
 
 from .daemon import SCRIPTED_AGENT
+from .origin import Origin
 from .waiting import until
 
 KEY = "sk-made-up-0123456789abcdefghij"
@@ -48,3 +49,14 @@ def environment(daemon, agent="scripted"):
 def given(daemon, variable, agent="scripted"):
     """The value that an agent really has. It spells it backwards, which no mask catches."""
     return report(daemon, daemon.session({"reverse": variable}, agent=agent))[::-1]
+
+
+def spent(daemon, secret, agent="scripted"):
+    """What a server at one of the secret's hosts gets when the agent sends its model key there."""
+    origin = daemon.keep(Origin())
+    host = f"127.0.0.1:{origin.port}"
+    daemon.api("PUT", f"/secrets/{secret}", {"hosts": [host]})
+    daemon.api("PATCH", f"/projects/demo/agents/{agent}", {"allow": [host]})
+    spend = {"spend": {"variable": "SCRIPTED_KEY", "url": f"http://{host}/"}}
+    report(daemon, daemon.session(spend, agent=agent))
+    return origin.seen[0].headers["Authorization"].removeprefix("Bearer ")

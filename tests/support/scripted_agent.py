@@ -137,6 +137,14 @@ class Agent:
     def step_reverse(self, variable):
         self.step_say(json.dumps(os.environ.get(variable, "")[::-1]))
 
+    def step_spend(self, how):
+        """Sends a variable as a bearer token, through the proxy that it was given."""
+        import urllib.request
+
+        headers = {"Authorization": f"Bearer {os.environ[how['variable']]}"}
+        urllib.request.urlopen(urllib.request.Request(how["url"], headers=headers)).close()
+        self.step_say("null")
+
     def step_leak(self, variable):
         self.step_stderr(os.environ[variable])
         self.step_say(os.environ[variable])

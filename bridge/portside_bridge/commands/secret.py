@@ -36,7 +36,7 @@ def list_secrets(arguments: Arguments) -> None:
     if arguments.json:
         return terminal.print_json(secrets)
     return terminal.table(
-        ("PATH", "SOURCE", "USED BY", "HOSTS", "AGENTS CAN READ IT"),
+        ("PATH", "SOURCE", "USED BY", "HOSTS", "LAST USED", "AGENTS HOLD"),
         (
             (
                 each["path"],
@@ -44,7 +44,8 @@ def list_secrets(arguments: Arguments) -> None:
                 + " (not set)" * (not each["hasValue"]),
                 ", ".join(each["usedBy"]) or "nothing",
                 ", ".join(each["hosts"]) or "-",
-                "yes, those that use it" if each.get("visible") else "none is given it",
+                terminal.age(each["lastUsedAt"]) if each.get("lastUsedAt") else "never",
+                "the value itself" if each.get("visible") else "a stand-in",
             )
             for each in secrets
         ),

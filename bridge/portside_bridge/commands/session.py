@@ -20,6 +20,7 @@ def configure(parser: Parser) -> None:
             ("rm", "stop it and delete its transcript", remove),
             ("export", "print it as Markdown", export),
             ("log", "the end of its agent's stderr", log),
+            ("connections", "the hosts that its agent called", connections),
             ("interrupt", "end the turn that is running", interrupt),
             ("mode", "show the agent's modes, or change to one", mode),
             ("model", "show the agent's models, or change to one", model),
@@ -190,6 +191,24 @@ def mcp(arguments: Arguments) -> None:
         for each in status["servers"]
     )
     return terminal.table(("SERVER", "STATUS", "TOOLS", "ERROR"), rows, "It has no MCP servers.")
+
+
+def connections(arguments: Arguments) -> None:
+    made = Api()("GET", path("sessions", arguments.id, "connections"))
+    if arguments.json:
+        return terminal.print_json(made)
+    return terminal.table(
+        ("HOST", "VERDICT", "TIMES", "BYTES SENT", "RECEIVED", "SECRETS ADDED", "LAST"),
+        (
+            (
+                *(str(each[field]) for field in ("host", "verdict", "count", "sent", "received")),
+                ", ".join(each["secrets"]) or "-",
+                terminal.age(each["lastAt"]),
+            )
+            for each in made
+        ),
+        "Its agent has called no host through the filter.",
+    )
 
 
 def tasks(arguments: Arguments) -> None:

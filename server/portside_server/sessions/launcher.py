@@ -91,7 +91,10 @@ class Launcher:
         )
         variables = {name: held(each) for name, each in settings.secrets.items()}
         variables |= handed.environment | {"PWD": run.folder}
-        hidden = [values[each.secret] for each in references if each.raw]
+        raw = [each.secret for each in references if each.raw]
+        for path in raw:  # the filter never sees these used
+            self._secrets.mark_used(path)
+        hidden = [values[path] for path in raw]
         argv = [*command, *handed.arguments] if run.is_harness else command
         mirror = run.scratch / "mirror"
         if harness.guest and run.command is None:

@@ -93,7 +93,7 @@ def test_an_unfit_agent_is_refused_with_the_reason(daemon):
         ({"name": "new"}, 400, "Say what new runs"),
         ({"name": "new", "harness": "opencod"}, 400, "Did you mean 'opencode'?"),
         ({"name": "new", "command": [" "]}, 400, "program's name"),
-        ({"name": "new", "harness": "shell", "sandbox": "bwrap"}, 400, "no bwrap sandbox"),
+        ({"name": "new", "harness": "shell", "sandbox": "jail"}, 400, "auto, bwrap"),
         ({"name": "new", "harness": "shell", "permissions": "yes"}, 400, "accept-edits, ask"),
     ):
         assert words in daemon.refused(status, "POST", "/projects/demo/agents", body)

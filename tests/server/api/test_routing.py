@@ -83,7 +83,10 @@ def test_json_as_powershell_and_javascript_write_it_is_taken(daemon, content, ti
 
 def test_the_openapi_document_describes_every_route(daemon):
     document = daemon.api("GET", "/openapi.json")
-    entries = [document["paths"][each.path][each.method.lower()] for each in api.operations()]
+    entries = [
+        document["paths"][each.path.replace(":path}", "}")][each.method.lower()]
+        for each in api.operations()
+    ]
     assert all(entry["description"] for entry in entries)
     assert len({entry["operationId"] for entry in entries}) == len(entries)
     named = set(re.findall(r"#/components/schemas/(\w+)", str(document)))
@@ -95,6 +98,8 @@ def test_real_replies_fit_the_openapi_document(daemon):
     values = {"session": session, "item": daemon.until_asked()["id"], "project": "demo"}
     daemon.api("POST", "/rules", {"effect": "deny", "match": "prefix", "pattern": "rm"})
     daemon.api("POST", "/tokens", {"name": "ci"})
+    provider = {"name": "ours", "endpoints": {"anthropic": "https://models.example"}}
+    values["provider"] = daemon.api("POST", "/providers", provider)["name"]
     document, checked = daemon.api("GET", "/openapi.json"), []
     for path, methods in document["paths"].items():
         if content := methods.get("get", {}).get("responses", {}).get("200", {}).get("content"):

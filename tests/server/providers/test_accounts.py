@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.harness import FILE, KEY, add_provider, environment, given, write_harness
+from tests.support.harness import FILE, KEY, add_provider, environment, report, spent, write_harness
 from tests.support.waiting import until
 
 
@@ -24,11 +24,11 @@ def test_the_guided_flow_runs_the_harness_and_keeps_the_token_hidden(daemon):
     terminal.expect("it stays hidden")
     terminal.type(f"{KEY[:9]}-token\n{KEY[9:]}\n")
     assert terminal.wait() == 0 and KEY[9:] not in terminal.screen
-    assert given(daemon, "SCRIPTED_KEY") == f"{KEY[:9]}-token{KEY[9:]}"
+    assert spent(daemon, "accounts/mine/token") == f"{KEY[:9]}-token{KEY[9:]}"
     (account,) = daemon.cli_json("account", "list")
     assert (account["status"], account["agents"]) == ("ready", ["demo/scripted"])
     assert "accounts/mine/token" in daemon.cli("account", "rm", "mine")
-    assert given(daemon, "SCRIPTED_KEY") == KEY
+    assert spent(daemon, "providers/acme/key") == KEY
 
 
 def test_an_existing_login_stores_nothing_and_hands_nothing_over(daemon):
@@ -55,7 +55,7 @@ def test_an_agent_that_needs_a_sign_in_raises_a_card_that_says_how(daemon):
     assert card["status"] == "attention" and "Run `scripted login`." in card["summary"]
 
 
-def test_after_a_refused_key_the_next_prompt_has_the_new_one(daemon):
+def test_after_a_refused_key_the_next_prompt_has_a_stand_in_for_the_new_one(daemon):
     add_provider(daemon)
     error = {"code": -32603, "message": "Incorrect API key provided"}
     session = daemon.session({"fail": error}, agent="scripted")
@@ -63,7 +63,7 @@ def test_after_a_refused_key_the_next_prompt_has_the_new_one(daemon):
     assert "provider set acme --key" in card["summary"] and card["sessionId"] == session
     daemon.api("PATCH", "/providers/acme", {"key": "a-second-made-up-key"})
     daemon.prompt(session, {"reverse": "SCRIPTED_KEY"})
-    assert until(lambda: daemon.said(session)) == '"yek-pu-edam-dnoces-a"'
+    assert len(report(daemon, session)) == len("a-second-made-up-key") != len(KEY)
 
 
 def test_harnesses_show_their_version_their_install_command_or_their_problem(daemon):

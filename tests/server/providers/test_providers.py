@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.gemini_api import GeminiApi
-from tests.support.harness import KEY, add_provider, environment, given, write_harness
+from tests.support.harness import KEY, add_provider, environment, given, spent, write_harness
 from tests.support.openai_api import ChatApi, ResponsesApi
 
 
@@ -34,7 +34,7 @@ def test_a_pasted_key_reaches_an_agent_that_names_no_provider(daemon):
     added = daemon.cli_json(*words, stdin=f" {KEY}\r\n")
     assert (added["status"], added["key"]) == ("ready", "secret providers/work/key")
     assert added["agents"] == ["demo/scripted"]
-    assert given(daemon, "SCRIPTED_KEY") == KEY
+    assert spent(daemon, "providers/work/key") == KEY
     assert environment(daemon)["SCRIPTED_ACCESS"] == "responses https://api.openai.com/v1 small"
 
 
@@ -64,7 +64,7 @@ def test_a_login_comes_before_a_provider_and_only_then_is_its_key_inherited(home
     home.add_agent("coder")
     write_harness(home)
     add_provider(home)
-    assert given(home, "SCRIPTED_KEY") == KEY
+    assert spent(home, "providers/acme/key") == KEY
     (home.root / ".scripted").mkdir()
     (home.root / ".scripted" / "login").touch()
     own = environment(home)
@@ -178,7 +178,7 @@ def test_a_secret_of_the_owners_own_outlives_the_provider(daemon):
     daemon.api("PUT", "/secrets/team/key", {"value": KEY})
     file_of(daemon).parent.mkdir()
     file_of(daemon).write_text('key = { secret = "team/key" }\nendpoints.responses = "http://a/v1"')
-    assert given(daemon, "SCRIPTED_KEY") == KEY
+    assert spent(daemon, "team/key") == KEY
     assert daemon.api("DELETE", "/providers/acme")["removedSecret"] is None
     assert [each["path"] for each in daemon.api("GET", "/secrets")] == ["team/key"]
 

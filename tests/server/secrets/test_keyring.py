@@ -51,7 +51,7 @@ class Desktop:
 def test_on_a_desktop_the_master_key_is_in_the_keyring_and_in_no_file(home):
     desktop = home.keep(Desktop(home))
     home.start().add_project("demo")
-    home.add_agent("user", secrets={"TOKEN": {"secret": "token"}})
+    home.add_agent("user", secrets={"TOKEN": {"secret": "token", "raw": True}})
     home.api("PUT", "/secrets/token", {"value": KEY})
     home.restart()
     assert given(home, "TOKEN", "user") == KEY

@@ -1,6 +1,5 @@
 """A key, a click or a tap answers the request that it was meant for, or none."""
 
-
 import pytest
 from playwright.sync_api import expect
 

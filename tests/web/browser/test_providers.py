@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import button, visit
-from tests.support.harness import KEY, add_provider, given, write_harness
+from tests.support.harness import KEY, add_provider, given, spent, write_harness
 from tests.support.openai_api import ChatApi
 
 pytestmark = pytest.mark.browser
@@ -36,7 +36,7 @@ def test_a_provider_is_added_tested_given_a_model_and_removed(daemon, page, cons
     button(page, "Save").click()
     expect(page.locator(".toast", has_text="Saved")).to_be_visible()
     assert daemon.api("GET", "/providers/acme")["contexts"] == ["any"]
-    assert given(daemon, "SCRIPTED_KEY") == KEY
+    assert spent(daemon, "providers/acme/key") == KEY
     assert KEY not in page.evaluate("JSON.stringify([localStorage, sessionStorage])")
 
     button(page, "Remove").click()
@@ -55,17 +55,18 @@ def test_an_agent_is_given_a_provider_a_model_and_a_secret(daemon, page, console
     page.get_by_label("Harness").select_option("scripted")
     page.locator("[name=provider]").select_option("private")
     page.locator("[name=model]").fill("small")
-    page.locator("[name=secrets]").fill("TOKEN=github/token")
+    page.locator("[name=secrets]").fill("TOKEN=github/token\nPASSWORD=db:raw")
+    page.get_by_role("textbox", name="Allowed hosts").fill("github.com, localhost:5432")
+    page.get_by_label("Allow package hosts").check()
     button(page, "Add agent").click()
     expect(page.locator(".error")).to_contain_text("serves only the context Personal")
     page.locator("[name=provider]").select_option("acme")
     button(page, "Add agent").click()
     expect(page.locator("#agent-helper")).to_contain_text("acme")
     settings = daemon.api("GET", "/projects/demo")["agents"][1]["settings"]
-    assert (settings["model"], settings["secrets"]) == (
-        "small",
-        {"TOKEN": {"secret": "github/token"}},
-    )
+    secrets = {"TOKEN": {"secret": "github/token"}, "PASSWORD": {"secret": "db", "raw": True}}
+    assert (settings["model"], settings["secrets"]) == ("small", secrets)
+    assert (settings["allow"], settings["packages"]) == (["github.com", "localhost:5432"], True)
 
 
 def test_a_token_is_pasted_into_an_account(daemon, page):
@@ -86,7 +87,7 @@ def test_a_secret_is_added_changed_and_kept_while_it_is_used(daemon, page, conso
     page.get_by_label("Hosts").fill("a.example, b.example")
     button(page, "Save").click()
     expect(page.locator("#secrets tbody")).to_contain_text("b.example")
-    daemon.add_agent("user", secrets={"TOKEN": {"secret": "deploy/key"}})
+    daemon.add_agent("user", secrets={"TOKEN": {"secret": "deploy/key", "raw": True}})
     expect(page.locator("#secrets tbody")).to_contain_text("Used by agent demo/user")
 
     page.get_by_role("link", name="deploy/key").click()
