@@ -86,7 +86,7 @@ class Services:
             self.tools,
         )
         self.secrets.on_settled = self.sandboxes.on_settled = self.sessions.settled
-        self.network.on_denied = self.sessions.denied
+        self.network.tell_sessions(self.sessions.note)
 
     def start(self) -> None:
         """Called on the event loop, before the first request."""

@@ -71,7 +71,7 @@ def test_doctor_works_with_and_without_a_daemon(home):
 
     assert statuses().items() >= {"daemon": "warning", "port": "ok", "shell": "ok"}.items()
     home.start()
-    assert statuses().items() >= {"daemon": "ok", "database": "ok", "filter": "ok"}.items()
+    assert statuses().items() >= {"daemon": "ok", "database": "ok", "network filter": "ok"}.items()
     assert "npm install -g opencode-ai" in home.cli("doctor")
     home.configure(idle_timeout="soon")
     done = home.run("doctor")

@@ -15,7 +15,7 @@ from .routing import Call, Input, Paged, Router, given
 router = Router()
 
 
-class Model(msgspec.Struct, omit_defaults=True):
+class ModelChoice(msgspec.Struct, omit_defaults=True):
     """What the agent would use now, also where its settings leave that to Portside."""
 
     harness: str
@@ -27,7 +27,7 @@ class Model(msgspec.Struct, omit_defaults=True):
 class AgentView(msgspec.Struct, rename="camel"):
     id: str
     name: str
-    models: list[Model]
+    models: list[ModelChoice]
     command: list[str]
     permissions: Permissions
     sandbox: Sandbox
@@ -97,7 +97,9 @@ class AgentChanges(Input):
 
 def agent_view(services: Services, project: Project, agent: Agent) -> AgentView:
     settings, problems = agent.settings, []
-    model = Model(settings.harness or "custom", settings.provider, settings.account, settings.model)
+    model = ModelChoice(
+        settings.harness or "custom", settings.provider, settings.account, settings.model
+    )
     try:
         access = services.models.choose(project, settings, agent.name)
         services.launcher.locate(agent, project.folder)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
 import msgspec
 
@@ -40,6 +41,8 @@ class Gate:
         self._daemon_port = daemon_port
         self._timeout = timeout
         self._packages = Packages()
+        # Told a session and the words for its conversation, once for each card.
+        self.on_held: Callable[[str, str], None] = lambda *_: None
         self._news = asyncio.Event()
         inbox.listen(TOPIC, self._answered)
 
@@ -142,6 +145,8 @@ class Gate:
             else f"{host} is not on the list of hosts that {terms.agent} may reach."
         )
         self._inbox.ask(sender, Kind.PERMISSION, title, summary, detail, topic=TOPIC, ref=ref)
+        if terms.session:
+            self.on_held(terms.session, f"Portside asked in its inbox before connecting to {host}.")
 
     def _answered(self, item: Item, ref: str) -> None:
         terms = stored.load(self._database, self._inbox.sender_of(item.id).removeprefix(_SENDER))

@@ -81,9 +81,8 @@ class Journal:
         return passage, host if known or count < MAX_HOSTS else OTHERS, ruling.verdict
 
     def is_first_block(self, key: Key) -> bool:
-        passage, host, verdict = key
-        sql = "SELECT 1 FROM connections WHERE passage = ? AND host = ? AND verdict IN (?, ?, ?)"
-        return verdict in _BLOCKED and not self._database.one(sql, passage, host, *_BLOCKED)
+        sql = "SELECT 1 FROM connections WHERE passage = ? AND host = ? AND verdict = ?"
+        return key[2] in _BLOCKED and not self._database.one(sql, *key)
 
     def note(self, key: Key, ruling: Ruling) -> None:
         """Counts one connection, or one attempt."""

@@ -53,6 +53,10 @@ class Network:
         self.on_denied: Callable[[str, str], None] = lambda *_: None
         agents.checks.append(lambda _, settings: hosts.check(settings.allow, "allow"))
 
+    def tell_sessions(self, tell: Callable[[str, str], None]) -> None:
+        """Has a session's conversation say when a host is asked about, or blocked."""
+        self.on_denied = self._gate.on_held = tell
+
     def start(self) -> None:
         """Listens again for the agents that outlived the last daemon."""
         for terms in stored.still_open(self._database):

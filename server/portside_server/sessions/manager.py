@@ -251,7 +251,7 @@ class Sessions:
         if ended:
             self._launcher.network.shut(session.id)
 
-    def denied(self, session_id: str, text: str) -> None:
+    def note(self, session_id: str, text: str) -> None:
         with contextlib.suppress(NotFound):
             self.get(session_id).note(text)
 

@@ -28,6 +28,7 @@ def test_a_card_holds_the_connection_and_the_filter_is_back_after_a_restart(home
     said = later(sh, daemon, f"curl -s {host}", session)
     card = daemon.until_asked()
     assert host in card["title"] and not server.seen
+    assert notes(daemon, session) == [f"Portside asked in its inbox before connecting to {host}."]
     daemon.cli("inbox", "allow", card["id"])
     assert said.result() == "served"
     daemon.restart()

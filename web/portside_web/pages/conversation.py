@@ -3,6 +3,7 @@
 from portside_server import wire
 from portside_server.errors import NotFound
 from portside_server.guest import logfile
+from portside_server.inbox import Filter, View
 from portside_server.services import Services
 from portside_server.sessions import Block, Session, controls, profile
 from portside_server.store import Topic
@@ -60,7 +61,11 @@ async def conversation(visit: Visit) -> Page:
 
     def dock() -> Context:
         state, known = session.state, session.profile
+        waiting = services.inbox.find(Filter(View.OPEN, session=session.id, limit=20))
         return {
+            "hosts": [
+                each for each in waiting if wire.dig(services.inbox.get(each.id).detail, "host")
+            ],
             "session": session,
             "state": state,
             "plan": [
@@ -94,7 +99,7 @@ async def conversation(visit: Visit) -> Page:
         "sessions",
         {
             "header": Region("sessions/header.html", header, changing),
-            "dock": Region("sessions/dock.html", dock, changing),
+            "dock": Region("sessions/dock.html", dock, changing | {Topic.INBOX}),
             "controls": Region("sessions/controls.html", composer, changing),
         },
         {
