@@ -193,7 +193,7 @@ def add_agent(call: Call, project: str, body: NewAgent) -> AgentView:
 
 @router("PATCH", "/projects/{project}/agents/{agent}")
 def change_agent(call: Call, project: str, agent: str, body: AgentChanges) -> AgentView:
-    """The permission mode applies at once; the rest when the agent next starts."""
+    """The permission mode and allowed hosts apply at once; the rest when the agent next starts."""
     services = call.services
     found = services.projects.get(project)
     before = services.agents.get(found, agent)
@@ -208,3 +208,4 @@ def change_agent(call: Call, project: str, agent: str, body: AgentChanges) -> Ag
 def remove_agent(call: Call, project: str, agent: str) -> None:
     """Its sessions can still be read."""
     call.services.agents.remove(call.services.projects.get(project), agent)
+    call.services.network.settings_changed()

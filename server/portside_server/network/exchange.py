@@ -58,7 +58,9 @@ class Exchange:
         if request.is_websocket:
             headers += _UPGRADE
         if parent:
-            path = b"http://" + to.authority + path
+            # The parent dials what this says, and Host may leave the port out.
+            where = to.target.bare if to.target.port == 80 else str(to.target)
+            path = b"http://" + where.encode() + path
         first_line = b"%s %s HTTP/1.1" % (request.method, path)
         login = parent.login if parent else b""
         upstream.write(messages.head(first_line, headers, request.framing, login))

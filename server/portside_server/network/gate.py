@@ -9,7 +9,7 @@ import msgspec
 from .. import wire
 from ..errors import Invalid, TooMany
 from ..inbox import Inbox, Item, Kind, Sender
-from ..projects import Agents, AgentSettings, Projects
+from ..projects import Agents, AgentSettings, Project, Projects
 from ..store import Database
 from . import hosts
 from . import terms as stored
@@ -110,12 +110,20 @@ class Gate:
         await self._packages.refresh()
         return self.rule(terms, target, reach)
 
+    def _project(self, terms: Terms) -> Project | None:
+        """The one that the agent started in, even if another has taken its folder since."""
+        if terms.project is None:
+            return self._projects.containing(terms.folder)
+        return next((each for each in self._projects.all() if each.id == terms.project), None)
+
     def _settings(self, terms: Terms) -> AgentSettings:
-        agent = self._agents.find(self._projects.containing(terms.folder), terms.agent)
-        return agent.settings if agent else AgentSettings()
+        agent = self._agents.find(self._project(terms), terms.agent)
+        if agent is None:  # if it had a project, it was removed from there
+            return AgentSettings(network="none") if terms.project else AgentSettings()
+        return agent.settings
 
     def _sender(self, terms: Terms) -> Sender:
-        project = self._projects.containing(terms.folder)
+        project = self._project(terms)
         key = _SENDER + terms.name
         return Sender("agent", terms.agent, key, project.id if project else None, terms.session)
 
@@ -136,7 +144,8 @@ class Gate:
         if ref in self._inbox.waiting(sender.key):
             return
         detail: wire.Json = {"host": host, "port": port, "local": question.local, "always": {}}
-        if sender.project:
+        # A listed port also opens a local address, which nobody has looked up yet.
+        if sender.project and (question.local or port in hosts.WEB_PORTS.values()):
             detail["always"]["allow"] = {"description": f"connections to {host}"}
         title = f"Connect to {host}" + ", a local address" * question.local
         summary = (
@@ -164,12 +173,12 @@ class Gate:
         self._database.after_commit(self.reconsider)
 
     def _save(self, terms: Terms, host: str, item: Item) -> None:
-        project = self._projects.containing(terms.folder)
+        project = self._project(terms)
         agent = self._agents.find(project, terms.agent)
         if not (project and agent and wire.dig(item.detail, "always", "allow")):
             raise Invalid(
-                f"{terms.agent} has no settings in a project to save {host} to. "
-                "Allow it for this session."
+                f"{host} cannot be saved from this card. Allow it for this session, or add it to "
+                f"the allowed hosts of {terms.agent} in a project."
             )
         allow = list(dict.fromkeys([*agent.settings.allow, host]))
         self._agents.save(project, agent.name, msgspec.structs.replace(agent.settings, allow=allow))

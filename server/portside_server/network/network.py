@@ -42,6 +42,7 @@ class Network:
     ) -> None:
         self._database = database
         self._secrets = secrets
+        self._projects = projects
         self._folder = folder
         self._gate = Gate(database, inbox, projects, agents, daemon_port, host_timeout)
         self._journal = Journal(database, changes, secrets)
@@ -81,6 +82,9 @@ class Network:
         bundle = (await self._ensure_authority()).bundle if _opens_tls(passage) else None
         self._stop(passage.name)
         terms = _terms(passage, stored.load(self._database, passage.name))
+        project = self._projects.containing(terms.folder)
+        terms.project = project.id if project else None
+        terms.versions = {path: self._secrets.version(path) for path in terms.grants}
         try:
             if passage.socket_folder:
                 passage.socket_folder.mkdir(mode=0o700, parents=True, exist_ok=True)

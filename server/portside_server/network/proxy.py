@@ -105,10 +105,13 @@ class Proxy:
         self._tunnel, self._speaks_http = named, False
         await _either_speaks(client, upstream)
         is_tls = client.buffer[:1] == bytes([hello.HANDSHAKE])
-        if is_tls and (named != target or self._post.wallet.meant_for(target)):
+        has_secret = bool(self._post.wallet.meant_for(target))
+        # Going by the first bytes alone, a request sent in pieces would pass unread.
+        must_be_web = has_secret or target.port in hosts.WEB_PORTS.values()
+        if is_tls and (named != target or has_secret):
             await self._check_hello(named)
             await self._open_tls(named)
-        elif not _HTTP.match(client.buffer):
+        elif is_tls or not (must_be_web or _HTTP.match(client.buffer)):
             await both_ways(client, upstream, up=self._pipe_checked(named, upstream))
             return False
         self._speaks_http = True

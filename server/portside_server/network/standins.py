@@ -8,7 +8,7 @@ import secrets
 import string
 from collections.abc import Iterable
 from functools import cached_property
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 # A shorter value is a placeholder such as "ollama", and masking it would garble ordinary words.
 SHORTEST = 8
@@ -67,7 +67,11 @@ class Swap:
             return {}
         escaped = json.dumps(self._value.decode())[1:-1]
         quoted = [quote(self._value, safe=safe) for safe in ("", "/")]
-        spellings = [text.encode() for text in (escaped, escaped.replace("/", "\\/"), *quoted)]
+        quoted.append(quote_plus(self._value))
+        quoted += [re.sub(r"%\w\w", lambda found: found[0].lower(), each) for each in quoted]
+        html_safe = re.sub(r"[&<>]", lambda found: f"\\u{ord(found[0]):04x}", escaped)
+        in_json = (escaped, escaped.replace("/", "\\/"), html_safe)
+        spellings = [text.encode() for text in (*in_json, *quoted)]
         masks = dict.fromkeys([self._value, *spellings], self._stand_in)
         for shift in range(3):
             masks[_in_base64(self._value, shift)] = _in_base64(self._stand_in, shift)

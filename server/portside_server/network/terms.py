@@ -17,6 +17,8 @@ class Terms(msgspec.Struct, kw_only=True):
     socket_folder: str | None
     port: int  # of the loopback proxy, with its password
     password: str
+    project: str | None = None  # its id
+    versions: dict[str, int] = {}  # by a secret's path, what it had when it was granted
 
 
 def save(database: Database, terms: Terms) -> None:

@@ -13,18 +13,15 @@ from .terms import Terms
 
 class Wallet:
     def __init__(self, secrets: Secrets, terms: Terms, values: dict[str, str]) -> None:
-        """A value that is missing, as all are after a restart, is fetched when first needed."""
+        """A value that was edited, or is missing after a restart, is fetched when needed."""
         self._secrets = secrets
         self._terms = terms
         self._swaps = {path: Swap(terms.stand_ins[path], value) for path, value in values.items()}
+        self._versions = {path: terms.versions.get(path) for path in values}
         self._fetching = asyncio.Lock()
 
     def meant_for(self, target: Target) -> list[str]:
-        return [
-            path
-            for path, others in self._terms.grants.items()
-            if hosts.covered([*others, *self._secrets.own_hosts(path)], target)
-        ]
+        return [path for path in self._terms.grants if hosts.covered(self._hosts(path), target)]
 
     def seen_in(self, target: bytes, headers: Headers) -> list[str]:
         stand_ins = self._terms.stand_ins
@@ -33,15 +30,23 @@ class Wallet:
     async def swaps(self, target: Target) -> dict[str, Swap]:
         paths = self.meant_for(target)
         for path in paths:
-            if path not in self._swaps:
+            if self._versions.get(path) != self._secrets.version(path):
                 await self._fetch(path, target)
-        return {path: self._swaps[path] for path in paths}
+        return {path: self._swaps[path] for path in self.meant_for(target) if path in paths}
+
+    def _hosts(self, path: str) -> list[str]:
+        """An edited secret may be another service's, so the hosts of the old grant lapse."""
+        version = self._secrets.version(path)
+        if version == self._terms.versions.get(path):
+            return [*self._terms.grants[path], *self._secrets.own_hosts(path)]
+        return self._secrets.get(path).hosts if version else []
 
     async def _fetch(self, path: str, target: Target) -> None:
         async with self._fetching:  # a password manager should ask once
-            if path not in self._swaps:
+            if self._versions.get(path) != (version := self._secrets.version(path)):
                 try:
                     value = await self._secrets.value(path, self._terms.agent)
                 except Problem as problem:
                     raise Stopped.failed(target, problem.detail) from None
                 self._swaps[path] = Swap(self._terms.stand_ins[path], value)
+                self._versions[path] = version

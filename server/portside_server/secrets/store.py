@@ -82,6 +82,11 @@ class Secrets:
     def has_value(self, path: str) -> bool:
         return _has_value(self._row(path))
 
+    def version(self, path: str) -> int:
+        """Changes whenever the secret is edited. 0 if there is none."""
+        row = self._row(path)
+        return int(row["updated_at"]) if row else 0
+
     def own_hosts(self, path: str) -> list[str]:
         """Without those that come from its users."""
         row = self._row(path)
@@ -103,7 +108,7 @@ class Secrets:
     ) -> Secret:
         """What is None stays as it is."""
         path = values.check_path(path)
-        changed: dict[str, object] = {"updated_at": clock.now()}
+        changed: dict[str, object] = {"updated_at": max(clock.now(), self.version(path) + 1)}
         if description is not None:
             changed["description"] = description.strip()
         if hosts is not None:

@@ -1,5 +1,6 @@
 """What no setting and no answer lets an agent do."""
 
+import asyncio
 import ssl
 
 import httpx
@@ -109,3 +110,33 @@ def test_an_agent_cannot_take_all_of_the_daemons_connections(bench, plain, monke
 def test_a_malformed_host_is_refused_when_an_agent_is_saved(bench):
     with pytest.raises(Invalid, match=r"Write it like web\.test:8080,"):
         bench.configure(allow=["http://web.test:8080/path"])
+
+
+def test_a_request_sent_in_pieces_is_still_read(bench, plain):
+    with bench.open(hosts=["web.test"]).tunnel("web.test:80") as tunnel:
+        tunnel.sendall(b"G")
+        bench.do(asyncio.sleep, 0)  # the filter has seen that byte alone
+        tunnel.sendall(b"ET / HTTP/1.1\r\nHost: other.test\r\n\r\n")
+        assert read_all(tunnel).startswith(b"HTTP/1.1 403")
+    assert not plain.seen
+
+
+def test_always_is_not_offered_where_it_would_open_a_local_address(bench, plain, later):
+    bench.publish("web.test", 5432, plain, address="192.168.7.7")
+    reply = later(bench.open().get, "http://web.test:5432")
+    with pytest.raises(Invalid, match="Allow it for this session"):
+        bench.answer(bench.card(), always=True)
+    bench.answer(bench.card())
+    assert "local" in bench.card().title
+    bench.answer(bench.card(), "deny")
+    assert reply.result().status_code == 403 and not bench.dialled
+
+
+def test_an_agent_keeps_its_projects_limits_and_has_no_network_once_removed(bench, plain):
+    (inner := bench.folder / "inner").mkdir()
+    bench.configure(allow=["web.test"])
+    way = bench.open(folder=str(inner), hosts=["web.test"])
+    bench.do(bench.services.projects.add, "inner", str(inner))
+    assert way.get("http://web.test").is_success
+    bench.do(bench.services.agents.remove, bench.project, "coder")
+    assert way.get("http://web.test").status_code == 403

@@ -51,3 +51,9 @@ def test_only_what_could_start_a_value_is_held_back():
     masker = Masker([Swap("X" * 23, "sk-" + RANDOM)])
     assert masker.feed(b"data: asks\n\n") == b"data: asks\n\n"
     assert (masker.feed(b"a task"), masker.feed(b"!\n")) == (b"a ta", b"sk!\n")
+
+
+def test_the_spellings_of_other_languages_encoders_are_masked_too():
+    masker = standins.Masker([standins.Swap("x" * 22, "made&up+key/0123456789")])
+    for text in (rb"made\u0026up+key/0123456789", b"made%26up%2bkey%2f0123456789"):
+        assert masker.whole(text) == b"x" * len(text)

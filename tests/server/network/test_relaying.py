@@ -262,3 +262,10 @@ def test_the_log_adds_up_each_hosts_connections_and_bytes(bench, plain):
 
 def basic(user, password):
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def test_a_corporate_proxy_is_sent_the_port_that_was_allowed(bench, serve, monkeypatch):
+    proxy = serve(CorporateProxy({}, None))
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{proxy.port}")
+    bench.open(hosts=["far.test:8443"]).ask("GET http://far.test:8443/a HTTP/1.1", "Host: far.test")
+    assert [seen.target for seen in proxy.seen] == ["http://far.test:8443/a"]

@@ -7,6 +7,7 @@ import httpx
 import pytest
 from websockets.sync.client import connect
 
+from portside_server.network import Grant
 from tests.support.filter import KEY
 from tests.support.origin import Issuer, Origin
 from tests.support.waiting import PATIENCE, until
@@ -133,3 +134,20 @@ def test_after_a_restart_the_stand_in_still_works_though_no_file_has_the_value(
     assert not [path for path in files if KEY.encode() in path.read_bytes()]
     public = list(keyed.door.ca_bundle.parent.iterdir())
     assert public == [keyed.door.ca_bundle] and "PRIVATE" not in public[0].read_text()
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+def test_an_edited_secret_applies_at_once_and_only_at_its_present_hosts(
+    bench, secure, issuer, restarted
+):
+    granted = bench.grant()
+    way = bench.open(hosts=["api.test"], grants=[Grant(granted.path, KEY, ("api.test",))])
+    headers = {"X-Api-Key": way.stand_in}
+    bench.grant("other.test", value="made-up-for-another-service")
+    if restarted:
+        bench.restart()
+    way.get("https://api.test", issuer.file, headers=headers)
+    bench.grant("api.test", value="made-up-and-rotated")
+    way.get("https://api.test", headers=headers)
+    sent = [seen.headers["X-Api-Key"] for seen in secure.seen]
+    assert sent == [way.stand_in, "made-up-and-rotated"]
