@@ -132,3 +132,9 @@ def test_a_claude_that_cannot_start_is_reported_in_its_own_words(claude):
     body = {"project": "demo", "agent": "claude"}
     refusal = claude.add().home.refused(502, "POST", "/sessions", body)
     assert "unknown option '--no-such-flag'" in refusal
+
+
+def test_a_blocked_provider_is_not_taken_for_a_refused_key(claude):
+    claude.start(network="none").turn("Hello")
+    assert any("Portside blocked" in note["text"] for note in claude.blocks("note"))
+    assert not [item for item in claude.home.api("GET", "/inbox") if "sign in" in item["title"]]

@@ -63,6 +63,9 @@ def print_agents(project: Json) -> None:
             for agent in project["agents"]
         ),
     )
+    for agent in project["agents"]:
+        if agent["allow"]:
+            terminal.say(f"{agent['name']} may reach {', '.join(agent['allow'])}")
     for problem in (problem for agent in project["agents"] for problem in agent["problems"]):
         terminal.say(f"! {problem}")
 
@@ -147,8 +150,14 @@ def change(arguments: Arguments) -> None:
     if not (settings := _settings(arguments)):
         raise Failure("Say what to change. See: portside agent set --help", USAGE)
     api = Api()
+    agents = api.project(arguments.project)["agents"]
     agent = api("PATCH", _route(api, arguments), settings)
-    terminal.report(arguments.json, agent, f"Saved {agent['name']}.")
+    before: list[str] = next(
+        (each["allow"] for each in agents if each["name"] == agent["name"]), []
+    )
+    dropped = ", ".join(host for host in before if host not in agent["allow"])
+    done = f"Saved {agent['name']}." + f" No longer allowed: {dropped}" * bool(dropped)
+    terminal.report(arguments.json, agent, done)
 
 
 def remove(arguments: Arguments) -> None:

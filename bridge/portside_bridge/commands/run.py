@@ -21,8 +21,11 @@ def run(arguments: Arguments) -> int:
         raise Failure("The prompt is empty. Say what the agent should do.", USAGE)
     talk = Conversation(route(arguments.agent), start=True, quiet=arguments.json)
     talk.session = talk.call("session/new", cwd=os.getcwd(), mcpServers=[])["sessionId"]
-    sandboxed = Api()("GET", path("sessions", talk.session))["sandboxed"]
-    talk.aside(f"Session {talk.session}, {'' if sandboxed else 'not '}sandboxed.")
+    session = Api()("GET", path("sessions", talk.session))
+    if session["state"] == "needs-you":  # it has not started, in a sandbox or otherwise
+        talk.aside(f"Session {talk.session} waits in the inbox: portside inbox")
+    else:
+        talk.aside(f"Session {talk.session}, {'' if session['sandboxed'] else 'not '}sandboxed.")
     if sys.stdin.isatty():
         talk.read_input()
     turn, code = talk.prompt(text), UNEXPECTED

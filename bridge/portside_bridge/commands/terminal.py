@@ -43,7 +43,8 @@ def open_terminal(arguments: Arguments) -> int:
                 sys.stdout.buffer.flush()
             elif kind == b"b":
                 place = "not sandboxed" if content == b"none" else "in its sandbox"
-                print(f"{arguments.agent}, {place}.", file=sys.stderr)
+                held = "A connection to an unlisted host waits in the inbox: portside inbox"
+                print(f"{arguments.agent}, {place}. {held}", file=sys.stderr)
                 tty.setraw(0, termios.TCSANOW)
                 threading.Thread(target=type_in, daemon=True).start()
                 # From a thread: the handler may interrupt this one while it holds the socket.

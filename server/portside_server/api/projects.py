@@ -192,8 +192,11 @@ def add_agent(call: Call, project: str, body: NewAgent) -> AgentView:
 
 
 @router("PATCH", "/projects/{project}/agents/{agent}")
-def change_agent(call: Call, project: str, agent: str, body: AgentChanges) -> AgentView:
-    """The permission mode and allowed hosts apply at once; the rest when the agent next starts."""
+async def change_agent(call: Call, project: str, agent: str, body: AgentChanges) -> AgentView:
+    """The permission mode and allowed hosts apply at once; the rest when the agent next starts.
+
+    Leaving the `open` network stops the agent's sessions.
+    """
     services = call.services
     found = services.projects.get(project)
     before = services.agents.get(found, agent)
@@ -201,6 +204,8 @@ def change_agent(call: Call, project: str, agent: str, body: AgentChanges) -> Ag
     after = services.agents.save(found, before.name, settings)
     services.sessions.decide_waiting()
     services.network.settings_changed()
+    if before.settings.network == "open" != settings.network:  # they share this machine's
+        await services.sessions.stop_agent(found, before.name, call.by)
     return agent_view(services, found, after)
 
 

@@ -196,6 +196,12 @@ class Agents:
                 "A secret is given as VARIABLE=PATH, such as GITHUB_TOKEN=github/token.",
                 field="secrets",
             )
+        if any(re.fullmatch(r"(https?|all|no)_proxy", name, re.I) for name in settings.secrets):
+            raise Invalid(
+                "The proxy variables lead to the network filter. For a proxy of your own, set "
+                "them where the daemon starts.",
+                field="secrets",
+            )
         secrets = {
             variable: SecretRef(check_path(reference.secret, "secrets"), reference.raw)
             for variable, reference in settings.secrets.items()

@@ -192,6 +192,10 @@ class Sessions:
         rows = self._database.execute(sql, project.id, drafts_only).fetchall()
         await asyncio.gather(*(self.delete(self._load(row_id), by) for (row_id,) in rows))
 
+    async def stop_agent(self, project: Project, agent: str, by: str) -> None:
+        ours = [s for s in self._running if (s.project, s.agent) == (project.id, agent)]
+        await asyncio.gather(*(session.stop(by) for session in ours))
+
     def decide_waiting(self) -> None:
         """After a rule or a mode has changed, it also answers what is already waiting."""
         for session in tuple(self._running):
@@ -257,6 +261,8 @@ class Sessions:
 
     def _needs_sign_in(self, session: Session, reason: str) -> None:
         """A draft is soon gone, with its items: so its card is the agent's."""
+        if "Portside blocked " in reason:  # agents take the filter's 403 for a refused key
+            return
         with contextlib.suppress(NotFound, TooMany):
             project, agent = self._agent_of(session)
             advice = self._launcher.sign_in_advice(project, agent)

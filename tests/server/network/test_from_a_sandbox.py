@@ -88,3 +88,25 @@ def test_curl_git_and_pip_use_a_key_that_they_never_hold(home, serve, issuer, tm
     assert all(seen.headers["Authorization"] for seen in server.seen)
     assert all(KEY not in seen.headers["Authorization"] for seen in other.seen)
     assert notice(daemon, elsewhere)
+
+
+def test_leaving_the_open_network_takes_it_from_a_running_session(home, serve):
+    daemon, server = sandboxed(home), serve(Origin())
+    set_agent(daemon, network="open")
+    session = daemon.session(agent="shell")
+    script = f"curl -so /dev/null -w '%{{http_code}}' 127.0.0.1:{server.port}"
+    assert sh(daemon, script, session) == "200"
+    daemon.cli("agent", "set", "shell", "--network", "none")
+    assert sh(daemon, script, session) == "403" and len(server.seen) == 1
+
+
+def test_the_command_shows_the_hosts_and_says_when_one_waits(home, serve):
+    daemon, host = sandboxed(home), f"127.0.0.1:{serve(Origin()).port}"
+    daemon.cli("agent", "set", "shell", "--allow", "a.example", "--allow", "b.example")
+    assert "shell may reach a.example, b.example" in daemon.cli("agent", "list")
+    assert "No longer allowed: a.example" in daemon.cli(
+        "agent", "set", "shell", "--allow", "b.example"
+    )
+    assert "filter" in daemon.cli_error(2, "agent", "set", "shell", "--secret", "HTTP_PROXY=a/b")
+    done = daemon.run("run", "shell", f"curl -sm 1 {host}")
+    assert f"asked in its inbox before connecting to {host}" in done.stdout + done.stderr
