@@ -129,10 +129,11 @@ def _scripts(code):
     }  # fmt: skip
 
 
-def play(daemon):
+def play(daemon, sandbox="none"):
     """Returns the sessions by their prompts' first words."""
     scripts = daemon.root / "scripts.json"
     scripts.write_text(json.dumps(_scripts(daemon.folder.parent)))
+    mounts = [] if sandbox == "none" else [str(scripts)]
     cast = [
         ("Shrink", "storefront", "builder", "idle"),
         ("Check", "docs", "writer", "failed"),
@@ -143,7 +144,9 @@ def play(daemon):
     ]
     for project, agent in dict.fromkeys((project, agent) for _, project, agent, _ in cast):
         daemon.add_project(project)
-        daemon.add_agent(agent, "--scripts", str(scripts), project=project)
+        daemon.add_agent(
+            agent, "--scripts", str(scripts), project=project, sandbox=sandbox, mounts=mounts
+        )
     for effect, pattern in (("allow", "pytest"), ("deny", "git push --force")):
         rule = {"effect": effect, "match": "prefix", "pattern": pattern, "kind": "execute"}
         daemon.api("POST", "/rules", rule | {"project": "payments"})

@@ -14,7 +14,7 @@ def main():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root, chromium() as browser:
         daemon = Daemon(Path(root).resolve()).start()
         try:
-            scene.play(daemon)
+            scene.play(daemon, sandbox="bwrap")
             size = {"viewport": {"width": 1280, "height": 780}, "device_scale_factor": 1.5}
             log_in(browser, daemon, **size, reduced_motion="reduce").screenshot(path=PICTURE)
         finally:

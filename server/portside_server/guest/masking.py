@@ -16,12 +16,14 @@ class Masker:
         for value in self._values:
             text = text.replace(value, MASK)
         if data:
-            start = min(self._start_of_part(text, value) for value in self._values)
+            start = min(start_of_part(text, value) for value in self._values)
             text, self._held = text[:start], text[start:]
         return text
 
-    def _start_of_part(self, text: bytes, value: bytes) -> int:
-        at = text.find(value[:1], max(len(text) - len(value) + 1, 0))
-        while at >= 0 and not value.startswith(text[at:]):
-            at = text.find(value[:1], at + 1)
-        return len(text) if at < 0 else at
+
+def start_of_part(text: bytes, value: bytes) -> int:
+    """Where the text ends in the beginning of the value, or else its length."""
+    at = text.find(value[:1], max(len(text) - len(value) + 1, 0))
+    while at >= 0 and not value.startswith(text[at:]):
+        at = text.find(value[:1], at + 1)
+    return len(text) if at < 0 else at

@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from urllib.parse import quote, quote_plus
 
+from ..guest.masking import start_of_part
+
 # A shorter value is a placeholder such as "ollama", and masking it would garble ordinary words.
 SHORTEST = 8
 
@@ -98,7 +100,7 @@ class Masker:
         """Holds back only an ending that could be the start of a value."""
         text = self._held + data
         masked = self.whole(text)
-        cut = min((_start_of_part(text, each) for each, _ in self._masks), default=len(text))
+        cut = min((start_of_part(text, each) for each, _ in self._masks), default=len(text))
         # What is held stays unmasked, as it may turn out to be part of a longer value. So the
         # cut must not fall inside a value that is whole already.
         while (earlier := self._start_of_value_across(text, cut)) < cut:
@@ -119,13 +121,6 @@ class Masker:
             for each, _ in self._masks
         )
         return min((at for at in found if at >= 0), default=cut)
-
-
-def _start_of_part(text: bytes, value: bytes) -> int:
-    at = text.find(value[:1], max(len(text) - len(value) + 1, 0))
-    while at >= 0 and not value.startswith(text[at:]):
-        at = text.find(value[:1], at + 1)
-    return len(text) if at < 0 else at
 
 
 def _basic(header: bytes) -> bytes:
