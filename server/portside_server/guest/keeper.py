@@ -44,7 +44,9 @@ class Agent:
 
 
 class Keeper:
-    def __init__(self, folder: str, log: str, listener: socket.socket, wakeup: int) -> None:
+    def __init__(
+        self, folder: str, log: str, listener: socket.socket, daemon: socket.socket, wakeup: int
+    ) -> None:
         self.folder, self.log, self.listener, self.wakeup = folder, log, listener, wakeup
         self.spool = spool.Spool(folder)
         self.unspooled = b""
@@ -53,7 +55,7 @@ class Keeper:
         self.last_input = 0
         self.kill_at: float | None = None
         self.strays: list[int] = []
-        self.daemon: socket.socket | None = listener.accept()[0]
+        self.daemon: socket.socket | None = daemon
         self.from_daemon, self.to_daemon = bytearray(), bytearray()
         self.offset: int | None = None
 
@@ -222,8 +224,10 @@ def main() -> None:
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     listener = socket.socket(fileno=0)
+    # Held here, so that after a failed start it closes only once the exit file is written.
+    daemon = listener.accept()[0]
     try:
-        keeper = Keeper(folder, log, listener, wakeup)
+        keeper = Keeper(folder, log, listener, daemon, wakeup)
     except OSError as error:
         report = b"127\n" + str(error).encode(errors="replace")
     else:
