@@ -142,19 +142,17 @@ def add(arguments: Arguments) -> None:
     terminal.report(arguments.json, agent, done)
 
 
-def _route(api: Api, arguments: Arguments) -> str:
-    return path("projects", api.project(arguments.project)["name"], "agents", arguments.name)
+def _route(project: Json, arguments: Arguments) -> str:
+    return path("projects", project["name"], "agents", arguments.name)
 
 
 def change(arguments: Arguments) -> None:
     if not (settings := _settings(arguments)):
         raise Failure("Say what to change. See: portside agent set --help", USAGE)
     api = Api()
-    agents = api.project(arguments.project)["agents"]
-    agent = api("PATCH", _route(api, arguments), settings)
-    before: list[str] = next(
-        (each["allow"] for each in agents if each["name"] == agent["name"]), []
-    )
+    project = api.project(arguments.project)
+    agent = api("PATCH", _route(project, arguments), settings)
+    before = {each["name"]: each["allow"] for each in project["agents"]}.get(agent["name"], [])
     dropped = ", ".join(host for host in before if host not in agent["allow"])
     done = f"Saved {agent['name']}." + f" No longer allowed: {dropped}" * bool(dropped)
     terminal.report(arguments.json, agent, done)
@@ -162,5 +160,5 @@ def change(arguments: Arguments) -> None:
 
 def remove(arguments: Arguments) -> None:
     api = Api()
-    api("DELETE", _route(api, arguments))
+    api("DELETE", _route(api.project(arguments.project), arguments))
     terminal.report(arguments.json, {"name": arguments.name}, f"Removed {arguments.name}.")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import msgspec
 
 from .. import wire
-from ..errors import Invalid, TooMany
+from ..errors import Invalid, NotFound, TooMany
 from ..inbox import Inbox, Item, Kind, Sender
 from ..projects import Agents, AgentSettings, Project, Projects
 from ..store import Database
@@ -114,7 +114,10 @@ class Gate:
         """The one that the agent started in, even if another has taken its folder since."""
         if terms.project is None:
             return self._projects.containing(terms.folder)
-        return next((each for each in self._projects.all() if each.id == terms.project), None)
+        try:
+            return self._projects.by_id(terms.project)
+        except NotFound:
+            return None
 
     def _settings(self, terms: Terms) -> AgentSettings:
         agent = self._agents.find(self._project(terms), terms.agent)
