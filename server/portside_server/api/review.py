@@ -87,7 +87,7 @@ def send_comments(call: Call, session: str, body: Closing) -> Sent:
 async def merge_worktree(call: Call, session: str, body: Merge) -> Review:
     """Merges the `revision` that was shown into the project, and removes the worktree."""
     found = call.services.sessions.get(session)
-    return await call.services.reviews.merge(
+    return await call.services.reviews.endings.merge(
         found, body.revision, body.message, call.by, allow_protected=body.allow_protected
     )
 
@@ -96,11 +96,11 @@ async def merge_worktree(call: Call, session: str, body: Merge) -> Review:
 async def keep_branch(call: Call, session: str, body: Keep) -> Review:
     """Commits the work to its branch, and removes the worktree."""
     found = call.services.sessions.get(session)
-    return await call.services.reviews.keep(found, body.revision, body.message, call.by)
+    return await call.services.reviews.endings.keep(found, body.revision, body.message, call.by)
 
 
 @router("POST", "/sessions/{session}/changes/discard")
 async def discard_worktree(call: Call, session: str, body: Discard) -> Review:
     """Deletes the worktree and its branch, with the work in them."""
     found = call.services.sessions.get(session)
-    return await call.services.reviews.discard(found, body.revision, call.by)
+    return await call.services.reviews.endings.discard(found, body.revision, call.by)

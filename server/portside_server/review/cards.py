@@ -9,7 +9,7 @@ from .records import Record
 
 
 def post(inbox: Inbox, session: Session, record: Record, *, is_seen: bool) -> None:
-    """`is_seen` is for a turn that a person watched."""
+    """`is_seen` is for a turn that a person watched. The transcript must be up to date."""
     if session.deleted:
         return
     latest = inbox.latest(session.sender.key, TURN_NOTICE)
@@ -20,7 +20,6 @@ def post(inbox: Inbox, session: Session, record: Record, *, is_seen: bool) -> No
         if is_review:
             withdraw(inbox, session)
         return
-    session.transcript.catch_up()
     title, said = f"Review: {name}", session.transcript.last_said()
     tally = record.tally
     counts = f"{tally.files:,} file{'s' * (tally.files > 1)}, +{tally.added:,} -{tally.removed:,}"

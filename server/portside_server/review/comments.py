@@ -52,6 +52,9 @@ class Comments:
                 raise NotFound("That comment was sent or removed already.")
             self._changes.publish(Topic.SESSIONS)
 
+    def clear(self, session: Session) -> None:
+        self._database.execute("DELETE FROM review_comments WHERE session = ?", session.row_id)
+
     def send(self, session: Session, text: str, by: str) -> int:
         """Returns how many were sent."""
         comments = self.of(session)
@@ -60,7 +63,7 @@ class Comments:
         parts = ["I reviewed your changes. Please address these comments."] if comments else []
         parts += [*map(_words, comments), *filter(None, [text.strip()])]
         with self._database:
-            self._database.execute("DELETE FROM review_comments WHERE session = ?", session.row_id)
+            self.clear(session)
             session.prompt(Origin.once(by), [{"type": "text", "text": "\n\n".join(parts)}])
             self._changes.publish(Topic.SESSIONS)
         return len(comments)

@@ -8,7 +8,6 @@ import shutil
 from ..errors import Conflict
 from ..permissions.paths import PROTECTED
 from ..sandbox import plan, protected
-from ..sandbox.runtime import within
 from . import snapshots
 from .git import Git
 from .records import REPOSITORY, File, Record
@@ -21,13 +20,17 @@ def names(paths: list[str]) -> str:
     return ", ".join(paths[:8]) + f" and {len(paths) - 8} more" * (len(paths) > 8)
 
 
-def protected_among(root: str, files: list[File]) -> list[str]:
+async def protected_among(root: str, files: list[File]) -> list[str]:
     """By name at any depth, and what this checkout's own links and git settings lead to."""
-    guarded = [mount.source.lower() for mount in protected.mounts(root) if not mount.writable]
+    return await asyncio.to_thread(_protected_among, root, files) if files else []
+
+
+def _protected_among(root: str, files: list[File]) -> list[str]:
+    guarded = tuple(f"{m.source.lower()}/" for m in protected.mounts(root) if not m.writable)
 
     def is_protected(path: str) -> bool:
         is_named = not PROTECTED.isdisjoint(path.lower().split("/"))
-        return is_named or within(f"{root}/{path}".lower(), guarded)
+        return is_named or f"{root}/{path}/".lower().startswith(guarded)
 
     found = (f.path for f in files if is_protected(f.path) or is_protected(f.old_path or f.path))
     return list(dict.fromkeys(found))
