@@ -43,6 +43,19 @@ def test_a_long_turn_is_rejoined_never_started_twice_and_outlives_the_daemon(dae
     assert len(daemon.api("GET", "/sessions")) == 1 and not daemon.waiting()
 
 
+def test_a_turn_of_many_events_is_rejoined_and_reported(daemon):
+    client = McpClient(daemon)
+    work = script({"touch": "new.txt"}, {"stream": {"count": 4500}}, {"ask": {"quiet": True}})
+    first = client.use("agent_run", agent="coder", prompt=work, wait_seconds=0)
+    card = daemon.until_asked()
+    repeat = client.use("agent_run", agent="coder", prompt=work, wait_seconds=0)
+    assert (repeat["status"], repeat["session_id"]) == ("running", first["session_id"])
+    daemon.answer(card)
+    done = client.use("agent_status", session_id=first["session_id"], wait_seconds=20)
+    assert (done["stop_reason"], done["changed_files"]) == ("end_turn", ["new.txt"])
+    assert done["reply"].endswith("n4499")
+
+
 def test_a_turn_is_cancelled_by_the_tool_or_by_giving_up_the_call(daemon):
     client, work = McpClient(daemon), script({"touch": "began"}, {"wait": "never"})
     session = client.use("agent_run", agent="coder", prompt=work, wait_seconds=0)["session_id"]

@@ -9,6 +9,7 @@ from ..errors import Forbidden, NotFound, TooMany
 from ..inbox import Sender
 from ..projects import AgentSettings
 from ..store import Database
+from .log import Event
 from .manager import Sessions
 from .profile import text_of
 from .session import Session
@@ -21,6 +22,7 @@ MAX_RUNNING = 16  # in all; an idle one is stopped to make room
 _MOST_REPLY = 50_000
 _MOST_FILES = 200
 _MOST_LOOKED_AT = 100_000
+_EVENTS_AT_ONCE = 2000
 _NOT_SOURCE = {".git", "node_modules", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache"}
 _NETWORKS = ("none", "filtered", "log-only", "open")
 
@@ -117,17 +119,20 @@ class Delegation:
             with self._sessions.get(name).step() as machine:
                 machine.stop("to make room for another")
 
-    def last_prompt(self, session: Session) -> str:
+    async def last_prompt(self, session: Session) -> str:
+        event = None if session.state.queue else await self._last(session, EventKind.PROMPT)
         if session.state.queue:
             return text_of(session.state.queue[-1].content)
-        row = self._last(session, EventKind.PROMPT)
-        return text_of(wire.objects(wire.loads_exactly(row[2]), "content")) if row else ""
+        return text_of(wire.objects(wire.loads_exactly(event.body), "content")) if event else ""
 
     async def outcome(self, session: Session) -> Outcome:
-        """Of its last turn, so far."""
+        """Of its last turn, so far. One that has no ending yet still runs when this returns."""
+        began, ended = await self._last(session, EventKind.PROMPT), None
         await self._sessions.fold(session)
-        began, ended = self._last(session, EventKind.PROMPT), self._last(session, EventKind.END)
-        ending = wire.loads_exactly(ended[2]) if began and ended and ended[0] > began[0] else {}
+        if began and not session.state.turn:
+            ended = await self._last(session, EventKind.END, began.seq)
+            await self._sessions.fold(session)  # it may have ended during the first
+        ending = wire.loads_exactly(ended.body) if ended else {}
         blocks = session.transcript.this_turn()[::-1]
         reply = "".join(
             ("" if block.data.get("continued") else "\n\n") + block.text
@@ -135,8 +140,8 @@ class Delegation:
             if block.kind == "agent"
         )
         files: list[str] = []
-        if began and ended and ending:
-            files = await asyncio.to_thread(_changed, session.folder, began[1], ended[1])
+        if began and ended:
+            files = await asyncio.to_thread(_changed, session.folder, began.at, ended.at)
             for call in (block.data for block in blocks if block.data.get("kind") == "delete"):
                 paths = (wire.string(place, "path") for place in wire.objects(call, "locations"))
                 files += [os.path.relpath(path, session.folder) for path in paths if path]
@@ -144,10 +149,18 @@ class Delegation:
         stop_reason = wire.string(ending, "result", "stopReason")
         return Outcome(reply.strip()[-_MOST_REPLY:], sorted(set(files)), stop_reason, error)
 
-    def _last(self, session: Session, kind: EventKind) -> tuple[int, int, bytes] | None:
-        sql = "SELECT seq, at, body FROM events WHERE session = ? AND kind = ? ORDER BY seq DESC"
-        row = self._database.one(f"{sql} LIMIT 1", session.row_id, kind)
-        return (row[0], row[1], row[2]) if row else None
+    async def _last(self, session: Session, kind: EventKind, after: int = 0) -> Event | None:
+        """One turn may have a million events, so it looks back a stretch at a time."""
+        sql = (
+            "SELECT seq, kind, tag, at, body FROM events WHERE session = ? AND kind = ? "
+            "AND seq > ? AND seq <= ? ORDER BY seq DESC LIMIT 1"
+        )
+        for top in range(session.log.head, after, -_EVENTS_AT_ONCE):
+            bottom = max(top - _EVENTS_AT_ONCE, after)
+            if row := self._database.one(sql, session.row_id, kind, bottom, top):
+                return Event._make(row)
+            await asyncio.sleep(0)
+        return None
 
 
 def _key(caller: Sender) -> str:

@@ -81,7 +81,8 @@ class AgentTools:
         else:
             place = self._callers.place(context, given.project_dir)
             session = await self._session_for(context, place, given, opening)
-        is_repeat = session.state.busy and self._delegation.last_prompt(session) == given.prompt
+        last = await self._delegation.last_prompt(session) if session.state.busy else None
+        is_repeat = last == given.prompt
         is_resent = session.state.holds(asking.key) or session.log.last(
             asking.key, EventKind.PROMPT
         )
@@ -116,7 +117,7 @@ class AgentTools:
         self._check(context, agent, None)
         for session in self._delegation.of(context.sender):
             is_same = (session.agent, session.asked_folder) == (agent.name, place.folder)
-            if is_same and self._delegation.last_prompt(session) == given.prompt:
+            if is_same and await self._delegation.last_prompt(session) == given.prompt:
                 return session
         return await self._delegation.start(context.sender, place.folder, agent.name, origin)
 
