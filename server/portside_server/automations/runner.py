@@ -12,7 +12,7 @@ from ..inbox import Inbox, Sender
 from ..projects import Projects
 from ..sessions import Origin, Session, Sessions
 from ..sessions.delegation import Delegation
-from ..sessions.state import EventKind, Phase
+from ..sessions.state import Phase
 from ..store import Database
 from .book import Book
 from .records import Automation, Run, RunState
@@ -68,16 +68,19 @@ class Runner:
             return "timed-out", f"It never began: for {plan.timeout}, {_CROWDED}"
         else:
             folder, agent = self._projects.by_id(automation.project).folder, plan.agent or "shell"
-            session = await self._delegation.start(sender(automation), folder, agent, opening)
+            try:
+                async with asyncio.timeout(min(self._seconds_to(deadline), 1e8)):
+                    session = await self._delegation.start(
+                        sender(automation), folder, agent, opening
+                    )
+            except TimeoutError:
+                return "timed-out", f"It was stopped after {plan.timeout}. {agent} had not started."
             run.session_id = session.id
             self._book.save(run)
             session.rename(automation.name)
         session.watch(_heard)
         try:
-            if not (
-                session.state.holds(asking.key)
-                or session.log.last(asking.key, EventKind.PROMPT, EventKind.END)
-            ):
+            if not (session.state.holds(asking.key) or asking.key in await self._prompts(session)):
                 meta = {"portside": {"approved": True}} if plan.command else None
                 session.prompt(asking, [{"type": "text", "text": _text(automation, run)}], meta)
             if not await self._until_done(session, asking, deadline):
@@ -88,19 +91,27 @@ class Runner:
         finally:
             session.unwatch(_heard)
 
+    def _seconds_to(self, deadline: float) -> float:
+        return (deadline - self._book.now()) / 1000
+
+    async def _prompts(self, session: Session) -> list[str]:
+        """Their keys. It reads the whole log."""
+        sql = "SELECT tag FROM events WHERE session = ? AND kind = 'prompt'"
+        return [key for (key,) in await self._database.read_aside(sql, session.row_id)]
+
     async def _until_room(self, automation: Automation, deadline: float) -> bool:
         """Many may be due at the same minute."""
         while True:
             with contextlib.suppress(TooMany):
                 self._delegation.make_room(sender(automation))
                 return True
-            if (left := (deadline - self._book.now()) / 1000) <= 0:
+            if (left := self._seconds_to(deadline)) <= 0:
                 return False
             await asyncio.sleep(min(left, _ROOM_CHECK))
 
     async def _until_done(self, session: Session, origin: Origin, deadline: float) -> bool:
         while not session.deleted and session.state.holds(origin.key):
-            if (left := (deadline - self._book.now()) / 1000) <= 0:
+            if (left := self._seconds_to(deadline)) <= 0:
                 return False
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(left, _CLOCK_CHECK)):
@@ -144,8 +155,7 @@ class Runner:
         """Its session goes with it, unless the person went on there or has work to merge."""
         with contextlib.suppress(NotFound, Conflict):
             session = self._sessions.get(run.session_id or "")
-            sql = "SELECT count(*) FROM events WHERE session = ? AND kind = 'prompt'"
-            is_untouched = self._database.value(sql, session.row_id) <= 1
+            is_untouched = len(await self._prompts(session)) <= 1
             if is_untouched and session.state.phase is Phase.STOPPED:
                 await self._sessions.delete(session, "as an old run")
 

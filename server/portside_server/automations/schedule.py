@@ -5,6 +5,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from .. import clock
@@ -39,10 +40,16 @@ def check_cron(written: str) -> str:
     return cron
 
 
+@cache
+def zones() -> list[str]:
+    """Finding them opens some hundred files."""
+    return sorted(available_timezones())
+
+
 def check_zone(written: str | None) -> str:
     if not (name := (written or "").strip().replace(" ", "_")):
         return local_zone()
-    known = {each.lower(): each for each in available_timezones()}
+    known = {each.lower(): each for each in zones()}
     if found := known.get(name.lower()):
         return found
     city = [each for key, each in known.items() if key.endswith(f"/{name.lower()}")]

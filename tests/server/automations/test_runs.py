@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from portside_server.automations.book import KEPT_RUNS
 from portside_server.sessions.delegation import MAX_RUNNING
 from tests.support.gpus import Gpu
 from tests.support.sandbox import notice, sandboxed
@@ -84,6 +85,38 @@ def test_a_run_is_stopped_at_its_timeout_or_when_it_is_cancelled(daemon):
     daemon.cli("automation", "set", "stuck", "--timeout", "1s")
     daemon.run("automation", "run", "stuck")
     assert "after 1s" in notice(daemon, "stuck timed out")["summary"] and not daemon.waiting()
+
+
+def test_the_timeout_covers_an_agent_that_does_not_start(daemon):
+    daemon.add_agent("mute", "--gate", "initialize")
+    plan = {"cron": "@yearly", "agent": "mute", "prompt": "Hello", "timeout": "0.3s"}
+    daemon.api("POST", "/automations", {"name": "mute", "project": "demo", **plan})
+    daemon.api("POST", "/automations/mute/runs")
+    assert "mute had not started" in notice(daemon, "mute timed out")["summary"]
+    until(lambda: not daemon.sql("SELECT * FROM sessions"), "its agent's end")
+
+
+def test_an_old_runs_session_goes_with_it_unless_the_person_went_on_there(daemon):
+    plan = {"cron": "@yearly", "agent": "coder", "prompt": "Hello"}
+    daemon.api("POST", "/automations", {"name": "often", "project": "demo", **plan})
+
+    def run(count):
+        daemon.api("POST", "/automations/often/runs")
+        return ended(daemon, "often", count)[0]["sessionId"]
+
+    unused, used = run(1), run(2)
+    daemon.prompt(used, "More")
+    until(lambda: daemon.said(used).endswith("More"))
+    daemon.api("POST", f"/sessions/{used}/stop")
+    daemon.sql(
+        "INSERT INTO automation_runs (automation, cause, state, record) SELECT automation, value, "
+        "state, CAST(json_set(json_remove(CAST(record AS TEXT), '$.sessionId'), '$.id', '0') AS "
+        "BLOB) FROM automation_runs, json_each(?) WHERE automation_runs.id = 1",
+        json.dumps(list(range(KEPT_RUNS))),
+    )
+    daemon.api("POST", "/automations/often/runs")
+    until(lambda: daemon.request("GET", f"/sessions/{unused}").status_code == 404)
+    assert daemon.state(used) == "stopped"
 
 
 def test_automations_that_answer_each_others_sessions_come_to_an_end(daemon):

@@ -1,7 +1,7 @@
 """Automations: the list, one with its next runs and history, and the form."""
 
 from datetime import datetime
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from portside_server.api.automations import view
 from portside_server.automations import Plan, schedule
@@ -66,7 +66,7 @@ async def edit(visit: Visit) -> Page:
         "agents": list(dict.fromkeys([*agents, *([agent] if plan.prompt else [])])),
         "agent": agent,
         "zone": plan.time_zone or schedule.local_zone(),
-        "zones": sorted(available_timezones()),
+        "zones": schedule.zones(),
     }
     title = f"Edit {found.name}" if found else "New automation"
     return Page(title, "automations/edit.html", "automations", {}, context, extras=_EXTRAS)
