@@ -113,7 +113,19 @@ async def _isolation(services: "Services") -> list[Check]:
     ]
 
 
+def _project_folders(home: Home) -> list[str]:
+    """If they cannot be read, any folder may be one."""
+    if not home.database.exists():
+        return []
+    try:
+        with closing(sqlite3.connect(f"{home.database.as_uri()}?mode=ro", uri=True)) as stored:
+            return [folder for (folder,) in stored.execute("SELECT folder FROM projects")]
+    except sqlite3.Error:
+        return ["/"]
+
+
 def _without_daemon(home: Home) -> list[Check]:
+    searchpath.keep_out(_project_folders(home))
     checks = [*run(home), asyncio.run(_podman(Podman(home.state)))]
     if problem := asyncio.run(Bubblewrap().problem()):
         return [*checks, Check("sandbox", "warning", "none works", problem)]

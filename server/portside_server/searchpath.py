@@ -1,26 +1,47 @@
-"""The daemon's PATH.
+"""Keeping what an agent can write off a PATH.
 
-It may have been started from a shell that has a project's `.venv/bin` on its PATH, and a sandboxed
-agent can put a `git` there. So such folders leave this process's PATH. Only agents still get them.
+The daemon may have been started from a shell that has a project's `.venv/bin` on its PATH, and a
+sandboxed agent can put a `git` there. So such folders leave this process's PATH. Only agents still
+get them.
 """
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+_MOST_LINKS = 40
 
 _inherited: list[str] | None = None
 
 
+def steps(path: str) -> Iterator[tuple[str, str | None]]:
+    """Each place on the way to a path, with its target where it is a link."""
+    done, todo, followed = "/", list(Path(path).absolute().parts[1:]), 0
+    while todo and followed <= _MOST_LINKS:
+        done = os.path.normpath(os.path.join(done, todo.pop(0)))
+        target = os.readlink(done) if os.path.islink(done) else None
+        yield done, target
+        if target:
+            todo[:0] = Path(os.path.dirname(done), target).parts[1:]
+            done, followed = "/", followed + 1
+
+
+def leads_through(path: str, folders: list[str]) -> bool:
+    """Also by a link in one of them, which could be pointed anywhere."""
+    starts = tuple(folder.rstrip("/") + "/" for folder in folders)
+    return any(f"{place}/".startswith(starts) for place, _ in steps(path))
+
+
+def outside(folders: list[str], entries: list[str]) -> list[str]:
+    """Those of a PATH's entries that no change in the folders can affect."""
+    return [each for each in entries if os.path.isabs(each) and not leads_through(each, folders)]
+
+
 def keep_out(projects: Iterable[str]) -> None:
     global _inherited
-    entries, roots = os.get_exec_path(), set(map(Path, projects))
-
-    def is_safe(entry: str) -> bool:
-        places = (Path(os.path.normpath(entry)), Path(os.path.realpath(entry)))
-        return os.path.isabs(entry) and all(roots.isdisjoint((p, *p.parents)) for p in places)
-
-    if (safe := list(filter(is_safe, entries))) != entries:
+    entries = os.get_exec_path()
+    if (safe := outside(list(projects), entries)) != entries:
         _inherited = _inherited or entries
         os.environ["PATH"] = os.pathsep.join(safe) or os.defpath
 

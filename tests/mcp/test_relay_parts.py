@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from portside_server import searchpath
 from portside_server.relays import reach
 from portside_server.relays.channel import Channel
 from portside_server.relays.definition import Definition
@@ -46,7 +47,7 @@ def test_what_the_agent_can_write_is_found(tmp_path, line, values, expected):
     values = {name: value.format(**places) for name, value in values.items()}
     server, search = program(line.format(**places), **values), f"{project}/bin:.:/usr/bin"
     assert reach.exposed(server, str(project), search, [str(project)]) == expected.format(**places)
-    assert reach.safe_path(search, [str(project)]) == "/usr/bin"
+    assert searchpath.outside([str(project)], search.split(":")) == ["/usr/bin"]
 
 
 def test_secrets_in_a_command_or_url_are_not_shown_and_settings_are():

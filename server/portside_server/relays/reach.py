@@ -10,7 +10,7 @@ import re
 import shutil
 from collections.abc import Iterator
 
-from ..sandbox.runtime import steps, within
+from ..searchpath import leads_through
 from .definition import Definition
 
 _PIECE = re.compile(r"""[^\s=:,;&|()'"]+""")
@@ -29,23 +29,18 @@ def exposed(server: Definition, folder: str, search_path: str, writable: list[st
         return ""
     try:
         for path in _named(server.words, folder, server.values.get("PATH", search_path)):
-            if _leads_through(path, writable):
+            if leads_through(path, writable):
                 return os.path.normpath(path)
         for name, value in server.values.items():
             is_search = name.endswith(("PATH", "OPTIONS", "PRELOAD"))
             for piece in _pieces(value):
                 path = os.path.join(folder, piece)
                 searched = is_search and (os.path.isabs(piece) or os.path.isdir(path))
-                if (searched or os.path.isfile(path)) and _leads_through(path, writable):
+                if (searched or os.path.isfile(path)) and leads_through(path, writable):
                     return f"${name}"
     except (OSError, ValueError):  # a word that can be no path; what follows it was not checked
         return folder
     return ""
-
-
-def safe_path(search_path: str, writable: list[str]) -> str:
-    places = (each for each in search_path.split(os.pathsep) if os.path.isabs(each))
-    return os.pathsep.join(each for each in places if not _leads_through(each, writable))
 
 
 def _named(words: list[str], folder: str, search_path: str) -> Iterator[str]:
@@ -76,7 +71,3 @@ def _named(words: list[str], folder: str, search_path: str) -> Iterator[str]:
 def _pieces(text: str) -> list[str]:
     """A path may have spaces, or be a part of a longer word."""
     return [os.path.expanduser(each) for each in (text, *_PIECE.findall(text)) if each]
-
-
-def _leads_through(path: str, writable: list[str]) -> bool:
-    return any(within(place, writable) for place, _ in steps(path))

@@ -1,11 +1,12 @@
 """Which editor brought which servers to which session. All of this lives in memory only."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
-from .. import wire
+from .. import searchpath, wire
 from ..errors import NotFound, TooMany
 from ..inbox import Inbox
 from ..projects import Agents, Projects
@@ -120,7 +121,8 @@ class Relays:
         if exposed:
             orders["folder"] = session.folder
         else:
-            orders["path"] = reach.safe_path(bridge.search_path or "", self._writable(session))
+            entries = (bridge.search_path or "").split(os.pathsep)
+            orders["path"] = os.pathsep.join(searchpath.outside(self._writable(session), entries))
         run = Run(channel, orders)
         self.unclaimed[run.ticket] = run
         bridge.start(run.ticket)

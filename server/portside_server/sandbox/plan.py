@@ -12,7 +12,7 @@ from ..errors import AgentFailed
 from ..projects.agents import mount_path, read_mount
 from . import box, protected
 from .box import Box, Mount
-from .runtime import SYSTEM, Runtime, steps, within
+from .runtime import SYSTEM, Runtime, within
 
 PROTECTED_RECORD = "protected.json"
 _USUAL_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -113,7 +113,7 @@ def _shell() -> str:
 
 
 def _steered(path: str, untrusted: list[str]) -> bool:
-    return any(target and within(place, untrusted) for place, target in steps(path))
+    return any(target and within(place, untrusted) for place, target in searchpath.steps(path))
 
 
 def _shared(names: list[str], untrusted: list[str]) -> dict[str, str]:

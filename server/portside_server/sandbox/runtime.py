@@ -1,13 +1,10 @@
 """Finds what a program needs in order to run, wherever it is installed.
 
-from .. import searchpath
-
 Nothing that an agent can write is followed: a link or a shebang there could name any file.
 """
 
 import os
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 from .. import searchpath
@@ -15,7 +12,6 @@ from .. import searchpath
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 # The parts of an installation prefix that hold no settings, and so no credentials.
 _PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "share", "pyvenv.cfg")
-_MOST_LINKS = 40
 _TOOLS = ("node", "npm", "pnpm", "yarn", "bun", "deno", "python3", "uv", "cargo", "go", "java")
 # Under the home folder, each with the variable that tells its tool where it is.
 _TOOLCHAINS = {
@@ -104,24 +100,12 @@ class Runtime:
 
     def _resolve(self, path: str) -> str | None:
         """None if the way to it is off limits."""
-        for place, target in steps(path):
+        for place, target in searchpath.steps(path):
             if within(place, self._off_limits):
                 return None
             if target:
                 self._links[place] = target
         return os.path.realpath(path)
-
-
-def steps(path: str) -> Iterator[tuple[str, str | None]]:
-    """Each place on the way to a path, with its target where it is a link."""
-    done, todo, followed = "/", list(Path(path).absolute().parts[1:]), 0
-    while todo and followed <= _MOST_LINKS:
-        done = os.path.normpath(os.path.join(done, todo.pop(0)))
-        target = os.readlink(done) if os.path.islink(done) else None
-        yield done, target
-        if target:
-            todo[:0] = Path(os.path.dirname(done), target).parts[1:]
-            done, followed = "/", followed + 1
 
 
 def _is_shared(prefix: Path) -> bool:

@@ -1,5 +1,7 @@
 """Where no sandbox works, the terminal, and the doctor."""
 
+import shutil
+
 import pytest
 
 from tests.support import repository
@@ -125,8 +127,11 @@ def test_helpers_are_never_taken_from_a_project_on_the_path(boxed):
     for name in ("bwrap", "podman", "git", "codex", "ps"):
         (planted / name).write_text(f"#!/bin/sh\ntouch {boxed.root}/ran-{name}\n")
         (planted / name).chmod(0o755)
+    shutil.copytree(planted, boxed.root / "elsewhere")
+    (boxed.folder / "tools").symlink_to(boxed.root / "elsewhere")  # the agent could redirect it
+    (boxed.root / "linked").symlink_to(boxed.folder / "tools")
     repository.init(boxed)
-    boxed.environment["PATH"] = f"{planted}:{boxed.bin}"
+    boxed.environment["PATH"] = f"{planted}:{boxed.root / 'linked'}:{boxed.bin}"
     boxed.restart()
     boxed.api("GET", "/harnesses")
     boxed.api("GET", "/doctor")
@@ -135,4 +140,6 @@ def test_helpers_are_never_taken_from_a_project_on_the_path(boxed):
     assert (boxed.folder / "made.txt").read_text() == f"{planted}/git\n"  # the agent still has it
     assert "made.txt" in str(repository.changes(boxed, session))
     boxed.api("POST", f"/sessions/{session}/stop")
+    boxed.kill()
+    assert "bubblewrap starts" in boxed.cli("doctor")
     assert not list(boxed.root.glob("ran-*"))
