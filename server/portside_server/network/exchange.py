@@ -110,6 +110,7 @@ class Exchange:
             if self._request.version == b"1.1":
                 self._write_head(response, response.end_to_end(), None)
                 await self._client.drain()
+            await asyncio.sleep(0)
 
     async def _send_response(self, response: Response, upstream: Stream) -> bool:
         request, client = self._request, self._client

@@ -27,22 +27,22 @@ async def server_names(client: Stream) -> list[str]:
 def names_in(message: bytes) -> list[str]:
     if message[:1] != b"\1":
         raise ValueError("not a ClientHello")
-    rest = _vector(message[1:], 3)[0][34:]  # after the version and the random
+    rest = _vector(memoryview(message)[1:], 3)[0][34:]  # after the version and the random
     for width in (1, 2, 1):  # the session's id, the ciphers, the compression methods
         rest = _vector(rest, width)[1]
-    extensions = _vector(rest, 2)[0] if rest else b""
+    extensions = _vector(rest, 2)[0] if rest else rest
     names = []
     while extensions:
-        is_name = extensions[:2] == b"\0\0"
+        is_name = bytes(extensions[:2]) == b"\0\0"
         content, extensions = _vector(extensions[2:], 2)
-        entries = _vector(content, 2)[0] if is_name else b""
+        entries = _vector(content, 2)[0] if is_name else None
         while entries:
             name, entries = _vector(entries[1:], 2)
-            names.append(name.decode("ascii"))
+            names.append(str(name, "ascii"))
     return names
 
 
-def _vector(data: bytes, width: int) -> tuple[bytes, bytes]:
+def _vector(data: memoryview, width: int) -> tuple[memoryview, memoryview]:
     """A field that starts with its length, and what follows it."""
     end = width + int.from_bytes(data[:width])
     if end > len(data):

@@ -36,6 +36,7 @@ async def inflated(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
             data = inflater.unused_data  # gzip may have several members
             if inflater.eof:
                 inflater = None
+                await asyncio.sleep(0)
     if inflater:
         raise Broken
 
@@ -52,7 +53,10 @@ async def copy_masked(
 
 async def copy_frames(upstream: Stream, client: Stream, masker: Masker) -> None:
     """A server's WebSocket frames. With no extension, a message may be cut anew (RFC 6455, 5.4)."""
+    count = 0
     while await upstream.peek():
+        if (count := count + 1) % 64 == 0:  # nothing below waits while the buffer has more
+            await asyncio.sleep(0)
         first, size = await upstream.read_exactly(2)
         if first & 0x70 or size > (125 if first & _CONTROL else 127):
             raise Broken  # an extension, or a masked frame: either would hide a value

@@ -5,7 +5,6 @@ import binascii
 import json
 import re
 import secrets
-import string
 from collections.abc import Iterable
 from functools import cached_property
 from urllib.parse import quote, quote_plus
@@ -37,8 +36,9 @@ def make(value: str, earlier: str | None = None) -> str:
     start, length = prefix(value), max(len(value.encode()), SHORTEST)
     if earlier and len(earlier) == length and earlier.startswith(start):
         return earlier
-    alphabet = string.ascii_letters + string.digits
-    return start + "".join(secrets.choice(alphabet) for _ in range(length - len(start)))
+    while len(start) < length:
+        start += base64.b64encode(secrets.token_bytes(3 * length)).translate(None, b"+/").decode()
+    return start[:length]
 
 
 def appears(stand_in: str, target: bytes, headers: Headers) -> bool:
