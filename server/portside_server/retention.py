@@ -13,6 +13,7 @@ from .settings import Settings
 from .store import Changes, Database, Topic, space
 
 _HOUR = 3600.0
+_ITEMS_AT_ONCE = 100
 _NOTICES = "state = 'notice' AND (read OR archived) AND snoozed_until IS NULL AND at < ?"
 # A session's requests are part of its transcript, and go with that.
 _REQUESTS = "session IS NULL AND closed_at < ?"
@@ -47,13 +48,24 @@ class Retention:
         removed = 0
         for old, age in ages.items():
             if math.isfinite(age):
-                sql = f"DELETE FROM items WHERE id IN (SELECT id FROM items WHERE {old} LIMIT 100)"
-                removed += await space.delete(self._database, sql, _before(age))
+                removed += await self._delete_items(old, _before(age))
         if removed:
             logger.info("Deleted %d old inbox items", removed)
             self._changes.publish(Topic.INBOX)
             await space.compact_index(self._database, "items", removed)
             await space.reclaim(self._database)
+
+    async def _delete_items(self, old: str, before: float) -> int:
+        """They are found once, aside: there may be any number of older ones that stay."""
+        rows = await self._database.read_aside(f"SELECT id FROM items WHERE {old}", before)
+        removed = 0
+        for at in range(0, len(rows), _ITEMS_AT_ONCE):
+            ids = ", ".join(str(item) for (item,) in rows[at : at + _ITEMS_AT_ONCE])
+            with self._database:
+                sql = f"DELETE FROM items NOT INDEXED WHERE id IN ({ids}) AND {old}"
+                removed += self._database.execute(sql, before).rowcount
+            await space.pause()
+        return removed
 
     async def _stopped_sessions(self) -> None:
         """Each is looked up only when its turn comes, since it may be resumed until then."""

@@ -97,7 +97,7 @@ def _value(field: Field, value: Any) -> Any:
     if field.type == "array":
         parts = value if isinstance(value, list) else str(value).split(",")
         _bound(field, len(parts), "minItems", "maxItems", " choices")
-        return [_choice(field, part) for part in parts]
+        return _chosen(field, parts)
     if field.type == "boolean":
         word = str(value).strip().lower()
         if word not in ("true", "yes", "y", "false", "no", "n"):
@@ -115,18 +115,20 @@ def _value(field: Field, value: Any) -> Any:
         return number
     # `pattern` is left to the asker to check: its regular expression could stall the daemon.
     _bound(field, len(str(value)), "minLength", "maxLength", " characters")
-    return _choice(field, value)
+    return _chosen(field, [value])[0]
 
 
-def _choice(field: Field, value: Any) -> str:
-    if not field.choices or any(choice.value == value for choice in field.choices):
-        return str(value)
-    typed = str(value).strip().casefold()
-    for choice in field.choices:
-        if typed in (choice.value.casefold(), choice.title.casefold()):
-            return choice.value
-    titles = ", ".join(choice.title for choice in field.choices)
-    raise Invalid(f"{field.title} must be one of: {titles}.", field=field.name)
+def _chosen(field: Field, values: list[Any]) -> list[str]:
+    """A choice is named by its value or else, in any letter case, by its value or its title."""
+    if not field.choices:
+        return list(map(str, values))
+    exact = {choice.value for choice in field.choices}
+    loose = {name.casefold(): c.value for c in field.choices[::-1] for name in (c.value, c.title)}
+    try:
+        return [v if v in exact else loose[v.strip().casefold()] for v in map(str, values)]
+    except KeyError:
+        titles = ", ".join(choice.title for choice in field.choices)
+        raise Invalid(f"{field.title} must be one of: {titles}.", field=field.name) from None
 
 
 def _bound(field: Field, amount: float, least: str, most: str, unit: str) -> None:

@@ -43,7 +43,11 @@ class Inbox:
         return queries.find(self._database, wanted)
 
     def get(self, item_id: str) -> Item:
-        return queries.whole(queries.row(self._database, item_id))
+        return queries.whole(self._database, queries.row(self._database, item_id))
+
+    def brief(self, item_id: str) -> Item:
+        """Without `detail`."""
+        return Item.of(queries.row(self._database, item_id))
 
     def sender_of(self, item_id: str) -> str:
         return str(queries.row(self._database, item_id)["sender"])
@@ -112,7 +116,7 @@ class Inbox:
         """The first answer wins; a later one is told who was first."""
         with self._database:
             row = self._open_row(item_id)
-            answer = _settle(queries.whole(row), answer)
+            answer = _settle(queries.whole(self._database, row), answer)
             encoded = msgspec.json.encode(answer)
             self._close(row, State.ANSWERED, _outcome(row, answer), by)
             self._update(row["id"], answer=encoded, automatic=automatic)
@@ -129,7 +133,7 @@ class Inbox:
 
     async def closed(self, item_id: str) -> Item:
         """Waits until a request is answered or withdrawn."""
-        await self._changes.until(Topic.INBOX, lambda: self.get(item_id).state is not State.OPEN)
+        await self._changes.until(Topic.INBOX, lambda: self.brief(item_id).state is not State.OPEN)
         return self.get(item_id)
 
     def withdraw(self, item_id: str, reason: str, by: str) -> None:

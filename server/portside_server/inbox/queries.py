@@ -90,14 +90,16 @@ def _match(database: Database, typed: str) -> str:
 
 
 def row(database: Database, item_id: str) -> sqlite3.Row:
-    found = database.one(f"SELECT {_COLUMNS}, detail FROM items WHERE id = ?", item_id)
+    found = database.one(f"SELECT {_COLUMNS} FROM items WHERE id = ?", item_id)
     if found is None:
         raise NotFound(f"The inbox has no item {item_id}. See what it holds with: portside inbox")
     return found
 
 
-def whole(found: sqlite3.Row) -> Item:
-    return Item.of(found, wire.loads_exactly(found["detail"]))
+def whole(database: Database, found: sqlite3.Row) -> Item:
+    """With its detail, which may be megabytes."""
+    detail = database.value("SELECT detail FROM items WHERE id = ?", found["id"])
+    return Item.of(found, wire.loads_exactly(detail))
 
 
 def counts(database: Database) -> Counts:

@@ -119,7 +119,7 @@ class Webhook:
                 failures = 0
                 continue
             try:
-                await self._send([self._inbox.get(item) for item in due])
+                await self._send([self._inbox.brief(item) for item in due])
                 failures, pause = 0, min(after, _GAP_SECONDS)
             except Exception as error:
                 pause = RETRY_SECONDS[failures] if failures < len(RETRY_SECONDS) else DEAD_SECONDS

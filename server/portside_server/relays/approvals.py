@@ -109,7 +109,7 @@ class Approvals:
         return [self._inbox.get(str(item)) for item, of in rows if session in (None, of)]
 
     def _withdraw(self, card: Item, by: str) -> None:
-        if self._inbox.get(card.id).state is State.OPEN:
+        if self._inbox.brief(card.id).state is State.OPEN:
             with self._sessions.get(card.session_id or "").step() as machine:
                 self._inbox.withdraw(card.id, "Withdrawn", by)
                 machine.take_from_clients(card.id)
