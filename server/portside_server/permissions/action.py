@@ -49,11 +49,12 @@ class Action(msgspec.Struct, frozen=True):
         shown = {"command", "cmd"} if kind == "execute" else {*_PATH_KEYS, "url"}
         if any(part.get("type") == "diff" for part in wire.objects(call, "content")):
             shown |= _IN_DIFF
+        shown |= _INCIDENTAL
         raw = call.get("rawInput")
         unshown = {
             key: value
             for key, value in (given if isinstance(raw, dict) else {"input": raw}).items()
-            if key not in shown | _INCIDENTAL and value not in (None, False, "", [], {}, folder)
+            if key not in shown and value not in (None, False, "", [], {}, folder)
         }
         return cls(
             kind=kind if kind in KINDS else "other",

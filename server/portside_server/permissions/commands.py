@@ -13,6 +13,8 @@ _SEPARATORS = re.compile(r"[;&|`(){}\n\r]")
 # A redirection is read as one more option with a value.
 _REDIRECTION = re.compile(r"(?:(?<!\S)\d)?[<>]+")
 _LOOK_AHEAD = 64
+# Linux passes no longer one to a shell as an argument, and reading one would stall the daemon.
+_LONGEST_READ = 128 * 1024
 _WRAPPER = re.compile(
     r"sudo|doas|env|command|exec|eval|nohup|time|timeout|nice|xargs|(ba|z|da)?sh"
     r"|builtin|setsid|stdbuf|if|then|elif|else|do|while|until|!|-.*|\d+[smh]?|\w+=.*"
@@ -46,12 +48,17 @@ def starts_with(command: str, prefix: str) -> bool:
 def contains(command: str, prefix: str) -> bool:
     """Looks past wrappers, options and redirections: `sudo -u me git -C app push` is a push."""
     program, *arguments = _bare(prefix)
-    for part in _SEPARATORS.split(command.replace("\\\n", "")):
+    sought, command = os.path.basename(program), command.replace("\\\n", "")
+    if len(command) > _LONGEST_READ:
+        return sought in _unquoted(command)
+    for part in dict.fromkeys(_SEPARATORS.split(command)):
+        if sought not in _unquoted(part):
+            continue
         words = _bare(_REDIRECTION.sub(" -> ", part))
         for at, word in enumerate(words):
             name = os.path.basename(word)
-            following = words[at + 1 : at + _LOOK_AHEAD + len(arguments)]
-            if name == os.path.basename(program) and _lead(following, arguments):
+            end = at + _LOOK_AHEAD + len(arguments)
+            if name == sought and _lead(words[at + 1 : end], arguments):
                 return True
             is_value = at > 0 and words[at - 1].startswith("-")
             if not (is_value or _WRAPPER.fullmatch(name) or _WRAPPER.fullmatch(word)):
@@ -73,8 +80,12 @@ def _lead(words: list[str], wanted: list[str]) -> bool:
     return found == len(wanted)
 
 
+def _unquoted(text: str) -> str:
+    return text.replace('"', "").replace("'", "").replace("\\", "")
+
+
 def _bare(text: str) -> list[str]:
-    return re.sub(r"""["'\\]""", "", text).split() or [""]
+    return _unquoted(text).split() or [""]
 
 
 def routine_prefix(command: str) -> str | None:
