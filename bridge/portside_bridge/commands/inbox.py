@@ -167,6 +167,7 @@ def show(arguments: Arguments) -> None:
         if item["kind"] == "secret" and item["state"] == "open"
         else "",
         clean(f"{item['outcome']} {item['closedBy']}.") if "outcome" in item else "",
+        f"An answer holds {_lasts(item)}." if "host" in detail and item["state"] == "open" else "",
         clean(f"--always would allow {rule}.") if rule and item["state"] == "open" else "",
         clean(f"--edit FIELD=VALUE would change its input: {', '.join(editable)}.")
         if editable and detail.get("editInput") and item["state"] == "open"
@@ -177,14 +178,20 @@ def show(arguments: Arguments) -> None:
     return None
 
 
+def _lasts(host_card: Json) -> str:
+    return f"for this {'session' if 'sessionId' in host_card else 'run'} only"
+
+
 def _reply(arguments: Arguments, action: str, **fields: object) -> None:
     item = Api()("POST", path("inbox", arguments.id, "answer"), present(action=action, **fields))
-    subject = item["title"]
+    outcome, subject = item["outcome"], item["title"]
     if item["answer"].get("always"):
         subject = item["detail"]["always"][action]["description"]
+    elif "host" in item["detail"]:
+        outcome += f" {_lasts(item)}"
     elif action == "allow" and (edits := item["answer"].get("content")):
         subject += ", with " + ", ".join(f"{name}={value}" for name, value in edits.items())
-    terminal.report(arguments.json, item, terminal.visible(f"{item['outcome']}: {subject}"))
+    terminal.report(arguments.json, item, terminal.visible(f"{outcome}: {subject}"))
 
 
 def _pairs(fields: list[str]) -> dict[str, str]:

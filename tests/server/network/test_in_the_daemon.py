@@ -27,7 +27,7 @@ def test_no_mode_or_rule_answers_a_hosts_card_and_the_session_lists_the_result(
         card = daemon.until_asked()
         daemon.api("POST", "/rules", {"effect": "allow", "match": "any", "project": "demo"})
         assert [each["id"] for each in daemon.waiting()] == [card["id"]] and not server.seen
-        daemon.answer(card)
+        assert "Allowed for this session only: Connect" in daemon.cli("inbox", "allow", card["id"])
         assert reply.result().is_success and server.seen[0].headers["X-Api-Key"] == KEY
 
     (row,) = daemon.api("GET", page)
