@@ -64,6 +64,10 @@ class Api:
     def project_here(self) -> Json | None:
         return next(iter(self("GET", "/projects", folder=os.getcwd())), None)
 
+    def scope(self, name: str | None, *, everywhere: bool) -> str | None:
+        """The project that a list is narrowed to: the one that is named, or else this folder's."""
+        return name or (None if everywhere else (self.project_here() or {}).get("name"))
+
     def project(self, name: str | None) -> Json:
         project: Json | None = self("GET", path("projects", name)) if name else self.project_here()
         if project is None:

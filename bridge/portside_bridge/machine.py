@@ -8,7 +8,7 @@ from typing import Any
 
 from . import terminal
 from .api import Api, Json, path
-from .failure import INTERRUPTED, USAGE, Failure, Unreachable
+from .failure import INTERRUPTED, NO_ENDPOINT, USAGE, Failure, Unreachable
 
 _POLL_SECONDS = 0.25
 _DAEMON_PATIENCE = 60
@@ -72,7 +72,8 @@ class Machine:
                 if job["status"] != "running" and status["state"] != "setting_up":
                     tail = f"\n\n{job['stderr_tail']}" if job["stderr_tail"] else ""
                     if job["status"] == "ready":
-                        raise Failure("The machine has stopped again. See: portside gpu status", 3)
+                        again = "The machine has stopped again. See: portside gpu status"
+                        raise Failure(again, NO_ENDPOINT)
                     raise Failure(job["message"] + tail, job["exit_code"] or USAGE)
                 if job["request"] and job["request"] != asked:
                     self._confirm(asked := job["request"])

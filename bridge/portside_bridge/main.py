@@ -67,6 +67,12 @@ class Parser(argparse.ArgumentParser):
         verb = self._verbs.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         return verb.does(action)
 
+    def named(self, name: str, purpose: str, action: Callable[[Arguments], int | None]) -> "Parser":
+        """A verb that takes a NAME."""
+        verb = self.verb(name, purpose, action)
+        verb.add_argument("name", metavar="NAME")
+        return verb
+
     def in_project(self) -> "Parser":
         self.add_argument("--project", help="a project's name; by default, this folder's project")
         return self

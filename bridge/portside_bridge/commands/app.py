@@ -1,6 +1,5 @@
 import os
 import sys
-from collections.abc import Callable
 
 from .. import terminal
 from ..api import Api, Json, path, present
@@ -11,18 +10,14 @@ _NOT_FOUND = 127
 
 
 def configure(parser: Parser) -> None:
-    def named(name: str, purpose: str, action: Callable[[Arguments], int | None]) -> Parser:
-        verb = parser.verb(name, purpose, action)
-        verb.add_argument("name", metavar="NAME")
-        return verb
-
     parser.does(list_apps).set_defaults(separator="--")
     parser.verb("list", "each app, its token's last use and its secrets", list_apps)
-    adding = named("add", "print a token that can only tell and ask", add)
+    adding = parser.named("add", "print a token that can only tell and ask", add)
     adding.add_argument("--project", help="the project that its items belong to")
-    named("token", "print a new token, and revoke the old one", renew)
-    named("rm", "revoke its token, and delete its secrets", remove)
-    setting = named("secret", "list its secrets, or set one from a hidden prompt or stdin", secret)
+    parser.named("token", "print a new token, and revoke the old one", renew)
+    parser.named("rm", "revoke its token, and delete its secrets", remove)
+    about = "list its secrets, or set one from a hidden prompt or stdin"
+    setting = parser.named("secret", about, secret)
     setting.add_argument("variable", metavar="VARIABLE", nargs="?", help="the one that holds it")
     setting.add_argument("--host", action="append", metavar="HOST[:PORT]", help="where it is used")
     setting.add_argument("--raw", action="store_true", help="give the value itself, no stand-in")
@@ -30,7 +25,7 @@ def configure(parser: Parser) -> None:
     how.add_argument("--multiline", action="store_true", help="at the prompt, read until Ctrl-D")
     how.add_argument("--keep", action="store_true", help="leave the value as it is")
     how.add_argument("--rm", action="store_true", help="delete it")
-    running = named("run", "run a command in a sandbox, with stand-ins for its secrets", run)
+    running = parser.named("run", "run a command in a sandbox, with stand-ins for its secrets", run)
     running.add_argument("--allow", action="append", metavar="HOST[:PORT]", help="one more host")
     running.add_argument("--env", action="append", metavar="VARIABLE[=VALUE]", help="pass one in")
     running.epilog = "Give the command after --. It runs in this folder."

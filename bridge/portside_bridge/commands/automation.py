@@ -1,6 +1,5 @@
 import os
 import time
-from collections.abc import Callable
 from datetime import datetime
 
 from .. import terminal
@@ -12,16 +11,11 @@ _EVENTS = ("session-ended", "turn-ended", "build-failed", "gpu-ready")
 
 
 def configure(parser: Parser) -> None:
-    def named(name: str, purpose: str, action: Callable[[Arguments], int | None]) -> Parser:
-        verb = parser.verb(name, purpose, action)
-        verb.add_argument("name", metavar="NAME")
-        return verb
-
     parser.does(list_automations).set_defaults(separator="--")
     parser.verb("list", "each one's schedule, next run and last result", list_automations)
-    named("show", "its next runs and its history", show)
-    adding = named("add", "run a prompt or a command on a schedule or an event", add).in_project()
-    for verb in (adding, named("set", "change one", change)):
+    parser.named("show", "its next runs and its history", show)
+    adding = parser.named("add", "run a prompt or a command on a schedule or an event", add)
+    for verb in (adding.in_project(), parser.named("set", "change one", change)):
         when = verb.add_mutually_exclusive_group()
         when.add_argument("--cron", metavar="EXPR", help="such as '0 9 * * mon-fri' or @daily")
         when.add_argument("--on", choices=_EVENTS, metavar="EVENT", help=", ".join(_EVENTS))
@@ -30,13 +24,13 @@ def configure(parser: Parser) -> None:
         verb.add_argument("--prompt", metavar="TEXT")
         verb.add_argument("--timeout", metavar="DURATION", help="30m by default")
         verb.epilog = "In place of --prompt, give a command after --. It runs in a sandbox."
-    named("run", "run it now, and print its result", run).add_argument(
+    parser.named("run", "run it now, and print its result", run).add_argument(
         "--no-wait", action="store_true"
     )
-    named("cancel", "stop the run that is under way", cancel)
-    named("pause", "keep it from starting by itself", lambda a: _pause(a, paused=True))
-    named("resume", "let it start again", lambda a: _pause(a, paused=False))
-    named("rm", "delete it with its history", remove)
+    parser.named("cancel", "stop the run that is under way", cancel)
+    parser.named("pause", "keep it from starting by itself", lambda a: _pause(a, paused=True))
+    parser.named("resume", "let it start again", lambda a: _pause(a, paused=False))
+    parser.named("rm", "delete it with its history", remove)
 
 
 def _local(timestamp: str) -> str:

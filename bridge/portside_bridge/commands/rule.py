@@ -24,9 +24,8 @@ def configure(parser: Parser) -> None:
 
 
 def list_rules(arguments: Arguments) -> None:
-    api, project = Api(), arguments.project
-    if not project and not arguments.all:
-        project = (api.project_here() or {}).get("name")
+    api = Api()
+    project = api.scope(arguments.project, everywhere=arguments.all)
     rules = api("GET", "/rules", project=project)
     if arguments.json:
         return terminal.print_json(rules)
@@ -70,9 +69,8 @@ def remove(arguments: Arguments) -> None:
 
 
 def list_servers(arguments: Arguments) -> None:
-    api, project = Api(), arguments.project
-    if not project and not arguments.all:
-        project = (api.project_here() or {}).get("name")
+    api = Api()
+    project = api.scope(arguments.project, everywhere=arguments.all)
     servers = api("GET", "/allowed-servers", project=project)
     if arguments.json:
         return terminal.print_json(servers)

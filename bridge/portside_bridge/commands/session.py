@@ -44,9 +44,8 @@ def configure(parser: Parser) -> None:
 
 
 def list_sessions(arguments: Arguments) -> None:
-    api, project = Api(), arguments.project
-    if not project and not arguments.all:
-        project = (api.project_here() or {}).get("name")
+    api = Api()
+    project = api.scope(arguments.project, everywhere=arguments.all)
     sessions = api("GET", "/sessions", project=project, q=arguments.search, limit=1000)
     if arguments.json:
         return terminal.print_json(sessions)
