@@ -95,6 +95,7 @@ class SettingsFile(msgspec.Struct):
     start_timeout: str | float = "2m"
     cancel_timeout: str | float = "15s"
     host_timeout: str | float = "2m"
+    build_step_timeout: str | float = "30m"
     keep_notices: str | float = "90d"
     keep_requests: str | float = "365d"
     keep_sessions: str | float = "never"
@@ -122,6 +123,7 @@ class Settings(msgspec.Struct, frozen=True):
     start_timeout: float
     cancel_timeout: float
     host_timeout: float  # how long a connection waits for the answer to its host's card
+    build_step_timeout: float
     keep_notices: float
     keep_requests: float
     keep_sessions: float

@@ -1,6 +1,7 @@
 """Makes and removes images with Podman."""
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import re
@@ -25,6 +26,7 @@ _BUNDLE = "/run/portside-ca.pem"
 _TRUST = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "NODE_EXTRA_CA_CERTS")
 # With no cache, a rebuild gets new releases, and one that fails leaves no layers behind.
 _FLAGS = ("--pull=never", "--no-cache", "--layers=false", "--force-rm", "--network=host")
+_ENDING_SECONDS = 10
 
 OnStep = Callable[[int, int, str], None]
 
@@ -34,7 +36,10 @@ class BuildFailed(AgentFailed):
 
 
 class Builder:
-    def __init__(self, podman: Podman, scratch: Path, network_folder: Path) -> None:
+    def __init__(
+        self, podman: Podman, scratch: Path, network_folder: Path, step_seconds: Callable[[], float]
+    ) -> None:
+        self._step_seconds = step_seconds
         self._scratch = scratch  # Podman leaves its temporary files when it is ended
         self._podman = podman
         self._network_folder = network_folder
@@ -120,20 +125,31 @@ class Builder:
         )
         assert process.stdin and process.stdout
         begun = b""  # a line whose end is still to come
+        doing, seconds = f"Podman's {words[0]}", min(self._step_seconds(), 1e8)
         try:
-            while data := await process.stdout.read(65536):
-                log.write(data)
-                for found in _STEP.findall(begun + data)[-1:] if on_step else ():
-                    assert on_step
-                    on_step(int(found[0]), int(found[1]), found[2].decode(errors="replace"))
-                begun = (begun + data).rpartition(b"\n")[2][:2000]
-                await asyncio.sleep(0)
-            return await process.wait()
+            async with asyncio.timeout(seconds) as limit:
+                while data := await process.stdout.read(65536):
+                    log.write(data)
+                    if on_step and (found := _STEP.findall(begun + data)):
+                        step, steps, text = found[-1]
+                        on_step(int(step), int(steps), text.decode(errors="replace"))
+                        doing = f"Step {int(step)}"
+                        limit.reschedule(asyncio.get_running_loop().time() + seconds)
+                    begun = (begun + data).rpartition(b"\n")[2][:2000]
+                    await asyncio.sleep(0)
+                return await process.wait()
+        except TimeoutError:
+            raise BuildFailed(
+                f"{doing} took over {seconds:g} seconds, and was ended. If it needs longer, raise "
+                "build_step_timeout in config.toml."
+            ) from None
         finally:
             process.stdin.close()
-            while await process.stdout.read(65536):
-                pass
-            await process.wait()
+            with contextlib.suppress(TimeoutError):  # what cannot be killed must not hold the queue
+                async with asyncio.timeout(_ENDING_SECONDS):
+                    while await process.stdout.read(65536):
+                        pass
+                    await process.wait()
 
 
 def _build_of(tag: str) -> tuple[int, int]:

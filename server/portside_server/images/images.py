@@ -49,7 +49,7 @@ class Images:
         self._kit = kit
         self.podman = podman
         self.recipes = recipes
-        self._builder = Builder(podman, folder / "scratch", network_folder)
+        self._builder = Builder(podman, folder / "scratch", network_folder, recipes.step_seconds)
         self._shelf = Shelf(database, changes)
         self.history = History(database, changes, folder)
         self.queue = Queue(

@@ -75,6 +75,9 @@ class Recipes:
     def base(self) -> str:
         return self._settings().toolbox_base
 
+    def step_seconds(self) -> float:
+        return self._settings().build_step_timeout
+
     def addons(self) -> list[str]:
         folders = _entries(self._config / "addons")
         return [name for name in folders if _NAME.fullmatch(name) and _file(folders[name])]

@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +6,7 @@ from portside_server.images import log, recipes
 from portside_server.images.builder import Builder
 from portside_server.sandbox.engine import Podman
 from tests.support.images import begin, build, images, write_recipe
+from tests.support.sandbox import notice
 
 
 def test_with_no_podman_only_the_kit_is_built_and_the_rest_says_why(daemon):
@@ -86,16 +85,29 @@ def test_a_pin_with_a_slip_in_its_name_is_not_taken_for_the_latest_release(daemo
 
 
 def test_no_two_targets_share_an_images_name(tmp_path):
-    name = Builder(Podman(tmp_path), tmp_path, tmp_path).name
+    name = Builder(Podman(tmp_path), tmp_path, tmp_path, lambda: 1).name
     addons = [f"addon:my{mark}tools" for mark in ("-", "_", ".", "--")]
     targets = [*addons, "addon-my-tools", "codex+rust", "codex-on-rust"]
     assert len(set(map(name, targets))) == len(targets)
 
 
-def test_a_session_waits_on_for_its_build_when_another_is_cancelled(home):
-    slow = "import sys, time\nprint('4.3 v2 systemd')\ntime.sleep(60 * ('pull' in sys.argv))"
-    (podman := home.bin / "podman").write_text(f"#!{sys.executable}\n{slow}\n")
+def podman_that_hangs(home, verb):
+    hang = f'[ "$1" = {verb} ] && echo "STEP 2/3: RUN slow" && exec sleep 600'
+    (podman := home.bin / "podman").write_text(f"#!/bin/sh\n{hang}\necho 4.3 v2 systemd\n")
     podman.chmod(0o700)
+
+
+def test_a_step_that_hangs_fails_its_build_with_a_notice_and_the_queue_goes_on(home):
+    podman_that_hangs(home, "build")
+    home.configure(build_step_timeout="0.5s", toolbox_base="localhost/base")
+    home.start()
+    begin(home, "toolbox")
+    build(home, "network-filter")
+    assert "raise build_step_timeout" in notice(home, "Building toolbox failed")["summary"]
+
+
+def test_a_session_waits_on_for_its_build_when_another_is_cancelled(home):
+    podman_that_hangs(home, "pull")
     home.start().add_project("demo")
     home.api("POST", "/projects/demo/agents", {"name": "shell", "sandbox": "podman"})
     running, queued = begin(home, "toolbox"), begin(home, "codex")
