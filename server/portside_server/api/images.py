@@ -45,6 +45,7 @@ def prune_images(call: Call) -> None:
 @router("GET", "/toolbox")
 async def get_toolbox(call: Call) -> ImageInfo:
     """The base image of container sandboxes."""
+    await call.services.images.compare_recipes()
     await call.services.images.queue.verify()
     return call.services.images.info(TOOLBOX)
 
@@ -74,8 +75,9 @@ def rebuild_harness(call: Call, harness: str) -> Build:
 
 
 @router("GET", "/addons")
-def list_addons(call: Call, query: Paged) -> list[ImageInfo]:
+async def list_addons(call: Call, query: Paged) -> list[ImageInfo]:
     """The Containerfiles in the config folder."""
+    await call.services.images.compare_recipes()
     return query.page([each for each in call.services.images.all() if each.kind == "addon"], "name")
 
 

@@ -56,6 +56,7 @@ class Images:
             database, inbox, podman, self._builder, recipes, self._shelf, self.history, check, kit
         )
         self.queue.on_ended.append(self._ended)
+        self._outdated: set[str] = set()  # tags, as of the last `compare_recipes`
         self._verified_at = float("-inf")
         self._verifying: asyncio.Task[None] | None = None
         # Told a card's ref when its image is there, or with the reason why it will not be.
@@ -150,8 +151,20 @@ class Images:
         return versions
 
     async def refreshed(self) -> list[ImageInfo]:
+        await self.compare_recipes()
         await self.queue.verify()
         return self.all()
+
+    async def compare_recipes(self) -> None:
+        """Finds the images whose recipe has changed, for `all` and `info` to mark as stale."""
+        outdated = set()
+        for target, image in self._shelf.current().items():
+            try:
+                if await self.recipes.get(target).digest() != image.recipe:
+                    outdated.add(image.tag)
+            except Problem:
+                outdated.add(image.tag)
+        self._outdated = outdated
 
     def all(self) -> list[ImageInfo]:
         """As a tree is read: each after the one that it is built on."""
@@ -184,13 +197,13 @@ class Images:
             return self._describe_kit(info)
         info.kind = "toolbox" if target == TOOLBOX else info.kind
         try:
-            digest = self.recipes.get(target).digest
+            self.recipes.get(target)
         except Problem as problem:
-            digest, info.problem = "", problem.detail
+            info.problem = problem.detail
         if image:
             info.version, info.size = image.version, image.size
             info.built_at, below = clock.moment(image.built_at), built.get(info.parent or "")
-            if digest != image.recipe:
+            if image.tag in self._outdated:
                 info.stale = "Its recipe or settings have changed."
             elif below and below.tag != image.parent:
                 info.stale = f"It was built on another {below.target}."

@@ -194,6 +194,7 @@ class Queue:
             else:
                 parent = images[recipes.parent_of(target) or ""].tag
             log.say(f"Building {target}")
+            digest = await plan[target].digest()
             on_step = functools.partial(self._step, build, part)
             await self._builder.build(plan[target], parent, tag, log, on_step)
             part.state, part.doing = "checking", ""
@@ -201,9 +202,7 @@ class Queue:
             log.say(f"Checking {target}")
             version = await self._check(target, tag, log.say)
             size = await self._builder.size(tag)
-            images[target] = Image(
-                tag, target, parent, version, plan[target].digest, size, clock.now()
-            )
+            images[target] = Image(tag, target, parent, version, digest, size, clock.now())
             made.append(images[target])
             part.state = "done"
         build.versions = {image.target: image.version for image in made}

@@ -1,5 +1,6 @@
 """The targets, and the Containerfile of each: Portside's own, or the person's in its place."""
 
+import asyncio
 import hashlib
 import os
 import re
@@ -24,9 +25,19 @@ _MOST_HASHED = 2**20
 
 class Recipe(msgspec.Struct, frozen=True):
     text: str
-    context: Path | None
+    own_file: Path | None
     arguments: dict[str, str]
-    digest: str  # of all that the person can change
+    base: str  # of the toolbox only
+
+    @property
+    def context(self) -> Path | None:
+        return self.own_file.parent if self.own_file else None
+
+    async def digest(self) -> str:
+        """Of all that the person can change."""
+        files = await asyncio.to_thread(_contents, self.context, self.own_file)
+        made_of = (self.text, self.arguments, self.base, files)
+        return hashlib.sha256(ascii(made_of).encode()).hexdigest()
 
     def on(self, parent: str, variables: list[str]) -> str:
         """`FROM toolbox`, `FROM base`, or no FROM at all, is the image below it.
@@ -137,9 +148,7 @@ class Recipes:
         if harness:
             package = self._harnesses.get(harness).package
             arguments = {"PACKAGE": package, "VERSION": self._version(harness)}
-        context = own.parent if own else None
-        made_of = (text, arguments, self.base * (target == TOOLBOX), _contents(context, own))
-        return Recipe(text, context, arguments, hashlib.sha256(ascii(made_of).encode()).hexdigest())
+        return Recipe(text, own, arguments, self.base * (target == TOOLBOX))
 
     def _version(self, harness: str) -> str:
         """A pin with a slip in its name must not silently become the latest release."""

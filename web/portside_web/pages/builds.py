@@ -23,6 +23,7 @@ _MOST_MATCHES = 200
 
 async def listing(visit: Visit) -> Page:
     images, problem = visit.services.images, None
+    await images.compare_recipes()
     with contextlib.suppress(TimeoutError):  # a busy Podman must not hold the page back
         async with asyncio.timeout(_PODMAN_SECONDS):
             problem = await images.podman.problem()
