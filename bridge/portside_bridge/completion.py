@@ -43,6 +43,9 @@ _BY_COMMAND = _BY_ARGUMENT | {
 def candidates(words: list[str]) -> list[str]:
     """The last word is the one being typed. With none to offer, the shell offers files."""
     *before, typed = words or [""]
+    if typed.startswith("--") and "=" in typed:
+        flag, _, value = typed.partition("=")
+        return [f"{flag}={word}" for word in candidates([*before, flag, value])]
     try:
         offered = list(_next(before, typed))
     except Failure:  # no daemon

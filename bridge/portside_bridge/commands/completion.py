@@ -2,27 +2,38 @@ from ..failure import USAGE, Failure
 from ..main import Arguments, Parser
 
 _SCRIPTS = {
-    "bash": """\
+    "bash": r"""
 _portside() {
     local words
     read -ra words <<<"${COMP_LINE:0:COMP_POINT}"
     [[ ${COMP_LINE:COMP_POINT-1:1} == ' ' ]] && words+=('')
-    mapfile -t COMPREPLY < <("${words[0]}" completion --words "${words[@]:1}" 2>/dev/null)
-    # bash ends a word at a colon, as in addon:rust
-    [[ ${words[-1]} == *:* ]] && COMPREPLY=("${COMPREPLY[@]#*:}")
+    local program=${words[0]/#\~\//$HOME/}
+    mapfile -t COMPREPLY < <("$program" completion --words "${words[@]:1}" 2>/dev/null)
+    # bash ends a word at a colon or an equals sign, as in addon:rust
+    [[ ${words[-1]} == *[:=]* ]] && COMPREPLY=("${COMPREPLY[@]##*[:=]}")
     return 0
 }
-complete -o default -F _portside portside""",
-    "zsh": """\
+complete -o default -F _portside portside
+""",
+    "zsh": r"""
 _portside() {
-    local -a found
-    found=(${(f)"$($words[1] completion --words "${(@)words[2,CURRENT]}" 2>/dev/null)"})
+    local -a found typed=("${(@Q)words[1,CURRENT-1]}" "${(Q)PREFIX}")
+    local program=${typed[1]/#\~\//$HOME/}
+    found=(${(f)"$($program completion --words "${(@)typed[2,-1]}" 2>/dev/null)"})
     (( $#found )) && compadd -a found || _files
 }
-compdef _portside portside""",
-    "fish": """\
-complete -c portside -a '(portside completion --words (commandline -opc)[2..] (commandline -ct) \
-2>/dev/null)'""",
+(( $+functions[compdef] )) || { autoload -Uz compinit && compinit -i }
+compdef _portside portside
+""",
+    "fish": r"""
+function __portside_offers
+    set -l before (commandline -opc)
+    set -l typed (commandline -ct | string trim -l -c \'\")
+    set -g __portside_found (portside completion --words $before[2..-1] "$typed" 2>/dev/null)
+    set -q __portside_found[1]
+end
+complete -c portside -n __portside_offers -f -a '$__portside_found'
+""",
 }
 
 
@@ -41,6 +52,6 @@ def complete(arguments: Arguments) -> None:
 
         print("".join(f"{word}\n" for word in candidates(arguments.rest)), end="")
     elif arguments.shell:
-        print(_SCRIPTS[arguments.shell])
+        print(_SCRIPTS[arguments.shell].strip())
     else:
         raise Failure("Name your shell: portside completion bash, zsh or fish", USAGE)
