@@ -46,11 +46,11 @@ _cache = Cache[Diff](8_000_000, lambda diff: sum(200 + len(line.html) for line i
 
 def compare(path: str, before: str | None, after: str, most_lines: int) -> Diff:
     inputs = (path, before or "", after, f"{before is None} {most_lines}")
-    diff = _cache.get(inputs, lambda: _compare(path, before, after, most_lines))
+    diff = _cache.get(inputs, lambda: compare_afresh(path, before, after, most_lines))
     return replace(diff, lines=list(diff.lines))
 
 
-def _compare(path: str, before: str | None, after: str, most_lines: int) -> Diff:
+def compare_afresh(path: str, before: str | None, after: str, most_lines: int) -> Diff:
     diff = Diff(path, created=before is None)
     old, new = _lines(before or "", after)
     work = Budget(min(_WORK_PER_LINE * most_lines, _MOST_WORK))

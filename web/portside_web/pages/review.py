@@ -10,6 +10,7 @@ from ..page import Context, Page, Region, Visit
 
 _PAGE_FILES = 100
 _LINES_OF_PAGE, _LINES_OF_FILE, _LINES_ALONE = 3000, 400, 5000
+_MOST_ON_THE_LOOP = 20_000  # bytes
 _MODES = {"100755": "executable", "100644": "not executable", LINK: "a link"}
 
 
@@ -25,7 +26,7 @@ class Shown:
         return _MODES.get(new or "", "") if new != (old or "100644") else ""
 
 
-def _shown(file: File, contents: dict[str, bytes], most_lines: int) -> tuple[Shown, int]:
+async def _shown(file: File, contents: dict[str, bytes], most_lines: int) -> tuple[Shown, int]:
     """With the number of lines drawn."""
     from ..markup import diff
 
@@ -39,7 +40,11 @@ def _shown(file: File, contents: dict[str, bytes], most_lines: int) -> tuple[Sho
     if b"\0" in old[:8000] + new[:8000]:
         return Shown(file, None, f"A binary file of {len(new or old):,} bytes."), 0
     before, after = (side.decode(errors="backslashreplace") for side in (old, new))
-    made = diff.compare(file.path, before if file.old_blob else None, after, most_lines)
+    sides = file.path, before if file.old_blob else None, after, most_lines
+    if len(old) + len(new) > _MOST_ON_THE_LOOP:  # the cache is not for threads
+        made = await asyncio.to_thread(diff.compare_afresh, *sides)
+    else:
+        made = diff.compare(*sides)
     if not made.lines and most_lines:
         return Shown(file, None, "Only line endings change." if old and new else "Empty."), 0
     return Shown(file, made), len(made.lines)
@@ -72,7 +77,8 @@ async def changes(visit: Visit) -> Page:
     contents = await reviews.contents(session, files)
     shown, room = [], _LINES_OF_PAGE
     for file in files:
-        each, drawn = _shown(file, contents, _LINES_ALONE if alone else _LINES_OF_FILE * (room > 0))
+        most_lines = _LINES_ALONE if alone else _LINES_OF_FILE * (room > 0)
+        each, drawn = await _shown(file, contents, most_lines)
         shown.append(each)
         room -= drawn
         await asyncio.sleep(0)
