@@ -97,6 +97,16 @@ def test_a_long_run_is_rejoined_across_a_restart_and_a_cancel_interrupts_one(gpu
     until((folder / "interrupted").exists)
 
 
+def test_a_run_that_waited_for_the_gpu_is_said_not_to_have_started_after_a_restart(gpu):
+    client = McpClient(gpu.daemon)
+    running = client.use("gpu_run", command=["true"], wait_seconds=0)
+    card = gpu.daemon.until_asked()
+    gpu.daemon.restart()
+    assert running["started"] is False
+    assert "did not start" in client.fails("gpu_run", run_id=running["run_id"])["error"]
+    assert [each["id"] for each in gpu.daemon.waiting()] == [card["id"]], "the setup goes on"
+
+
 def test_the_owners_client_may_name_any_folder_and_a_session_only_its_own(gpu):
     daemon, elsewhere = gpu.daemon, gpu.daemon.root / "elsewhere"
     elsewhere.mkdir()

@@ -3,16 +3,11 @@
 import json
 import re
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from websockets.sync.client import connect
 
 from portside_server.api.acp.endpoint import BRIDGE
-from portside_server.errors import Invalid
-from portside_server.gpus import Place
-from portside_server.gpus.config import tree
-from portside_server.gpus.configs import Configs
 from tests.support.daemon import Daemon
 from tests.support.mcp_client import McpClient
 from tests.support.waiting import PATIENCE
@@ -61,18 +56,3 @@ def test_messages_do_not_pile_up_before_a_pump_is_ready(shared):
         for number in range(1, 1100):
             socket.send(b'%d {"jsonrpc": "2.0", "method": "nothing"}' % number)
         assert json.loads(socket.recv(PATIENCE))["done"] == [1]
-
-
-def test_a_config_is_parsed_again_only_when_it_has_changed(tmp_path, monkeypatch):
-    parsed, parse = [], tree.parse
-    monkeypatch.setattr(tree, "parse", lambda *given: parsed.append(given) or parse(*given))
-    configs, place = Configs(SimpleNamespace(sites={}), None, None), Place(str(tmp_path), None)
-    (tmp_path / "jambu.yaml").write_text("modle: junk")
-    for _ in range(2):
-        with pytest.raises(Invalid, match="Did you mean"):
-            configs.load(place)
-    (tmp_path / "jambu.yaml").write_text("model: a/b")
-    configs.load(place).config.model.id = "changed/by-a-reader"
-    assert configs.load(place).config.model.id == "a/b" and len(parsed) == 2
-    (tmp_path / "gpu.yaml").touch()
-    assert "is not read" in configs.load(place).warnings[0]

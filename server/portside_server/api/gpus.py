@@ -106,14 +106,13 @@ async def init_gpu(call: Call, body: GpuInit) -> views.Initialised:
 @router("GET", "/gpu/config")
 async def validate_gpu(call: Call, query: Located) -> views.Validation:
     """Checks the file, and rents nothing."""
-    await call.services.gpus.configs.preload(place := query.place(call))
-    return call.services.gpus.configs.validate(place)
+    return await call.services.gpus.configs.validate(query.place(call))
 
 
 @router("PATCH", "/gpu/config")
-def change_gpu_config(call: Call, body: ConfigChanges) -> views.Validation:
+async def change_gpu_config(call: Call, body: ConfigChanges) -> views.Validation:
     """Sets keys such as `compute.disk_gb`; null removes one. The file's comments stay."""
-    return call.services.gpus.configs.change(body.place(call), dict(body.values))
+    return await call.services.gpus.configs.change(body.place(call), dict(body.values))
 
 
 @router("GET", "/gpu/offers")
@@ -128,8 +127,7 @@ async def set_up_gpu(call: Call, body: GpuSetup) -> views.GpuStatus:
     limit = body.max_usd_per_hour
     consent = None if limit is None else Consent(limit, offer=body.offer)
     asker = Asker(f"you, {call.by}", call.by, body.yes and not consent, consent, body.config_hash)
-    await call.services.gpus.configs.preload(place := body.place(call))
-    return call.services.gpus.set_up(place, asker, recreate=body.recreate)
+    return await call.services.gpus.set_up(body.place(call), asker, recreate=body.recreate)
 
 
 @router("GET", "/gpu/connection")
@@ -141,8 +139,7 @@ def gpu_connection(call: Call, query: Located) -> views.GpuConnection:
 @router("GET", "/gpu/workload")
 async def gpu_workload(call: Call, query: Located) -> views.GpuWorkload:
     """The variables and the folder for a command that uses the machine."""
-    await call.services.gpus.configs.preload(place := query.place(call))
-    return call.services.gpus.configs.workload(place)
+    return await call.services.gpus.configs.workload(query.place(call))
 
 
 @router("GET", "/gpu/logs")

@@ -1,13 +1,16 @@
-"""A place's config file. YAML is imported when one is first read."""
+"""A place's config file.
+
+A long one takes half a second to parse, and an agent can ask for that in a loop. So one thread
+imports the parser and does all reading and writing, in turn, and parses only what has changed.
+"""
 
 import asyncio
-import copy
 import os
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import Invalid, NotFound, Problem
+from ..errors import NotFound, Problem
 from ..secrets import Secrets
 from ..store import Changes, Topic
 from .accounts import api_url
@@ -19,7 +22,6 @@ if TYPE_CHECKING:
     from .config.reading import Loaded
 
 _MOST_REMEMBERED = 32
-_QUICK_SIZE = 4096  # a longer file is parsed in a thread
 
 
 class Configs:
@@ -27,50 +29,37 @@ class Configs:
         self._records = records
         self._changes = changes
         self._secrets = secrets
-        self._outcomes: dict[object, Loaded | Invalid] = {}
-        self._preloading = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "gpu-config")
+        # What was last found from each folder, and what came of it. Only the thread changes this.
+        self._seen: dict[tuple[str, bool], tuple[object, Loaded | Problem]] = {}
+        self._looking: dict[Place, asyncio.Task[object]] = {}
 
-    async def preload(self, place: Place) -> None:
-        """Spares the event loop the parse that `load` would do next. Faults are left to that."""
-        with suppress(Problem, OSError):
-            path, granted = self._path(place), dict(self._granted(place))
-            if path.stat().st_size > _QUICK_SIZE:
-                async with self._preloading:
-                    await asyncio.to_thread(self._outcome, path, granted)
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def load(self, place: Place) -> "Loaded":
-        outcome = self._outcome(self._path(place), self._granted(place))
-        while len(self._outcomes) > _MOST_REMEMBERED:
-            del self._outcomes[list(self._outcomes)[0]]  # noqa: RUF015  # a thread may add to it
-        if isinstance(outcome, Invalid):
-            raise Invalid(outcome.detail, field=outcome.field)
-        return copy.deepcopy(outcome)
+    async def load(self, place: Place) -> "Loaded":
+        """Callers share the result, and must not change it."""
+        return _unwrap(await self._look(place))
 
-    def _outcome(self, path: Path, granted: dict[str, str]) -> "Loaded | Invalid":
-        """A long file takes half a second to parse, and an agent can ask for that in a loop."""
-        from .config import disk, reading
+    async def validate(self, place: Place) -> Validation:
+        return self._describe(place, await self.load(place))
 
-        text = disk.read(path)
-        key = path, text, frozenset(granted), tuple(disk.configs_in(path.parent))
-        if (outcome := self._outcomes.get(key)) is None:
-            try:
-                outcome = reading.read(path, api_url=api_url, granted=granted)
-            except Invalid as error:
-                outcome = Invalid(error.detail, field=error.field)
-            if disk.read(path) == text:  # it was not saved meanwhile
-                self._outcomes[key] = outcome
-        return outcome
+    def as_last_read(self, place: Place) -> Validation:
+        """For a page, which cannot wait. The file is read again, and a change is published."""
+        if place not in self._looking:
+            task = self._looking[place] = asyncio.create_task(self._look(place))
+            task.add_done_callback(lambda _: self._looking.pop(place))
+        _, outcome = self._seen.get(_key(place)) or (None, _missing(place))
+        return self._describe(place, _unwrap(outcome))
 
-    def validate(self, place: Place) -> Validation:
-        return self._describe(place, self.load(place))
+    async def change(self, place: Place, values: dict[str, object]) -> Validation:
+        def write(granted: frozenset[str]) -> None:
+            from .config import writing
 
-    def change(self, place: Place, values: dict[str, object]) -> Validation:
-        from .config import writing
+            writing.change(_path(place), values, api_url=api_url, granted=granted)
 
-        path, granted = self._path(place), self._granted(place)
-        loaded = writing.change(path, values, api_url=api_url, granted=granted)
-        self._changes.publish(Topic.GPUS)
-        return self._describe(place, loaded)
+        await asyncio.wrap_future(self._thread.submit(write, frozenset(self._granted(place))))
+        return await self.validate(place)
 
     async def init(self, place: Place, model: str, **options: Any) -> Initialised:
         from .config import writing
@@ -78,26 +67,46 @@ class Configs:
         path = self._granted(place).get("HF_TOKEN")
         has_token = path is not None and self._secrets.has_value(path)
         token = await self._secrets.value(path, "Sizing a model") if path and has_token else None
-        written = await writing.init(place.folder, model, token=token, **options)
-        self._changes.publish(Topic.GPUS)
+        written = await writing.init(
+            place.folder, model, token=token, executor=self._thread, **options
+        )
+        await self._look(place)
         return Initialised(str(written.path), written.notes)
 
-    def workload(self, place: Place) -> GpuWorkload:
-        loaded = self.load(place)
+    async def workload(self, place: Place) -> GpuWorkload:
+        loaded = await self.load(place)
         config, folder = loaded.config, loaded.config.workload.workdir
         folder = folder and os.path.normpath(loaded.path.parent / folder)
         return GpuWorkload(config.workload.env, folder, config.lifecycle.heartbeat_interval)
 
-    def _path(self, place: Place) -> Path:
-        from .config import reading
+    async def _look(self, place: Place) -> "Loaded | Problem":
+        before = self._seen.get(_key(place))
+        reading = self._thread.submit(self._read, place, frozenset(self._granted(place)))
+        seen = await asyncio.wrap_future(reading)
+        if seen is not before:
+            self._changes.publish(Topic.GPUS)
+        return seen[1]
 
-        boundary = place.project.folder if place.project and place.confined else None
-        if path := reading.find(place.folder, boundary):
-            return path
-        raise NotFound(
-            f"There is no jambu.yaml in {place.folder} or above it. "
-            "Write one with: portside gpu init MODEL"
-        )
+    def _read(self, place: Place, granted: frozenset[str]) -> "tuple[object, Loaded | Problem]":
+        from .config import disk, reading
+
+        before, found = self._seen.get(_key(place)), None
+        outcome: Loaded | Problem
+        try:
+            path = _path(place)
+            text = disk.read(path)
+            found = text, disk.configs_in(path.parent), granted
+            if before and before[0] == found:
+                return before
+            outcome = reading.read(path, text, api_url=api_url, granted=granted)
+        except Problem as problem:
+            if before and before[0] == problem.detail:
+                return before
+            outcome = _afresh(problem)
+        seen = self._seen[_key(place)] = found or str(outcome), outcome
+        if len(self._seen) > _MOST_REMEMBERED:
+            del self._seen[next(iter(self._seen))]
+        return seen
 
     def _granted(self, place: Place) -> dict[str, str]:
         site = self._records.sites.get(place.project_id or "")
@@ -108,3 +117,34 @@ class Configs:
         made_from = machine.config if machine and machine.wanted is not Wanted.DESTROYED else None
         differs = made_from is not None and made_from.machine_digest != config.machine_digest
         return Validation(str(loaded.path), config.digest, loaded.warnings, differs, config)
+
+
+def _key(place: Place) -> tuple[str, bool]:
+    return place.folder, place.confined
+
+
+def _path(place: Place) -> Path:
+    from .config import reading
+
+    boundary = place.project.folder if place.project and place.confined else None
+    if path := reading.find(place.folder, boundary):
+        return path
+    raise _missing(place)
+
+
+def _missing(place: Place) -> NotFound:
+    return NotFound(
+        f"There is no jambu.yaml in {place.folder} or above it. "
+        "Write one with: portside gpu init MODEL"
+    )
+
+
+def _afresh(problem: Problem) -> Problem:
+    """Without its traceback, which would keep alive all that the frames hold."""
+    return type(problem)(problem.detail, field=problem.field)
+
+
+def _unwrap(outcome: "Loaded | Problem") -> "Loaded":
+    if isinstance(outcome, Problem):
+        raise _afresh(outcome)
+    return outcome

@@ -62,8 +62,9 @@ class Gpus:
     def close(self) -> None:
         self._loop.close()
         self._links.close()
+        self.configs.close()
 
-    def status(self, place: Place) -> views.GpuStatus:
+    def status(self, place: Place, *, filtered: bool = False) -> views.GpuStatus:
         project, records = place.project, self._records
         site, job = (
             records.sites.get(place.project_id or ""),
@@ -77,7 +78,7 @@ class Gpus:
             settings=describing.settings(site),
         )
         if site and site.model:
-            status.base_url = f"{self.sites.origin(site)}/v1"
+            status.base_url = f"{self.sites.origin(site, filtered=filtered)}/v1"
             status.model, status.agent_provider = site.model, site.provider_name
         if machine := records.current(place.project_id):
             describing.add_machine(self.engine, status, machine)
@@ -88,15 +89,17 @@ class Gpus:
         return [self.status(Place(project.folder, project)) for project in used]
 
     async def offers(self, place: Place, limit: int) -> views.Offers:
-        await self.configs.preload(place)
-        loaded = self.configs.load(place)
+        loaded = await self.configs.load(place)
         config = loaded.config
         quotes = [quote for _, quote in await self.engine.setup.ranked(config, place.project_id)]
         return views.Offers(config.model.id, config.digest, quotes[:limit], loaded.warnings)
 
-    def set_up(self, place: Place, asker: Asker, *, recreate: bool) -> views.GpuStatus:
-        loaded = self.configs.load(place)
-        project = place.project or self._projects.adopt(str(loaded.path.parent))
+    async def set_up(self, place: Place, asker: Asker, *, recreate: bool) -> views.GpuStatus:
+        loaded = await self.configs.load(place)
+        if place.project:
+            project = self._projects.by_id(place.project.id)  # it may have gone meanwhile
+        else:
+            project = self._projects.adopt(str(loaded.path.parent))
         with self._records.database:
             site = self.sites.ensure(project)
         self.engine.setup.begin(project.id, loaded.config, asker, recreate=recreate)
@@ -239,6 +242,9 @@ class Gpus:
 
     def speeds(self, place: Place) -> list[views.Speed]:
         return self.engine.speeds.of(place.project_id, self.engine.now())
+
+    def busy_minutes(self, place: Place) -> list[views.Speed]:
+        return self.engine.speeds.busy_minutes(place.project_id, self.engine.now())
 
     def check_removable(self, project: Project) -> None:
         if self._records.of(project.id) or self._records.running_job(project.id):

@@ -30,8 +30,14 @@ class Speeds:
                 self._database.execute(sql, machine.project, now - _KEPT)
 
     def of(self, project: str | None, now: float) -> list[Speed]:
-        sql = (
-            "SELECT at, tokens_per_second FROM gpu_speeds WHERE project = ? AND at > ? ORDER BY at"
-        )
+        return self._select("at, tokens_per_second", "ORDER BY at", project, now)
+
+    def busy_minutes(self, project: str | None, now: float) -> list[Speed]:
+        """The mean of each minute's busy samples, of which a day can have 86,400."""
+        grouped = "AND tokens_per_second > 0 GROUP BY cast(at / 60 AS INTEGER) ORDER BY 1"
+        return self._select("max(at), avg(tokens_per_second)", grouped, project, now)
+
+    def _select(self, columns: str, rest: str, project: str | None, now: float) -> list[Speed]:
+        sql = f"SELECT {columns} FROM gpu_speeds WHERE project = ? AND at > ? {rest}"
         rows = self._database.execute(sql, project, now - _KEPT)
         return [Speed(clock.moment(round(at * 1000)), round(speed, 1)) for at, speed in rows]

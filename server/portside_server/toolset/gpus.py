@@ -81,8 +81,8 @@ class GpuTools:
     def connection_of(self, context: Context, place: Place) -> views.GpuConnection:
         return self._gpus.connection(place, filtered=self._callers.is_filtered(context))
 
-    def begin(self, context: Context, place: Place, *, recreate: bool) -> Place:
-        status = self._gpus.set_up(place, Asker(context.sender.name), recreate=recreate)
+    async def begin(self, context: Context, place: Place, *, recreate: bool) -> Place:
+        status = await self._gpus.set_up(place, Asker(context.sender.name), recreate=recreate)
         return place if place.project else self._gpus.places.find(status.project, None)
 
     def say(self, place: Place) -> str:
@@ -97,8 +97,7 @@ class GpuTools:
         return await self._gpus.configs.init(place, **options)
 
     async def validate(self, context: Context, given: Listing) -> Json:
-        await self._gpus.configs.preload(place := self.place(context, given))
-        checked = self._gpus.configs.validate(place)
+        checked = await self._gpus.configs.validate(self.place(context, given))
         return {"valid": True, **msgspec.to_builtins(checked)}
 
     async def offers(self, context: Context, given: Listing) -> views.Offers:
@@ -106,13 +105,13 @@ class GpuTools:
 
     async def setup(self, context: Context, given: Setup) -> Json:
         """A rejoin hears how its setup ended, and does not begin the next."""
-        await self._gpus.configs.preload(place := self.place(context, given))
+        place = self.place(context, given)
         job = self._gpus.status(place).setup_job
         followed = self._following.pop((context.sender.key, place.project_id), None)
         is_over = job is not None and job.steps[0].at == followed and job.status != "running"
         is_stale = job and job.status == "ready" and self._gpus.status(place).state != "ready"
         if not is_over or is_stale:
-            place = self.begin(context, place, recreate=given.recreate and not is_over)
+            place = await self.begin(context, place, recreate=given.recreate and not is_over)
         settling = asyncio.create_task(self._gpus.settled(place, 86400))
         try:
             await waiting.patiently(context, settling, given.wait_seconds, lambda: self.say(place))
@@ -180,10 +179,8 @@ class GpuTools:
         return self._status(context, place) | more
 
     def _status(self, context: Context, place: Place) -> Json:
-        status: Json = msgspec.to_builtins(self._gpus.status(place))
-        site = self._gpus.engine.records.sites.get(place.project_id or "")
-        if site and status["base_url"] and self._callers.is_filtered(context):
-            status["base_url"] = f"{self._gpus.sites.origin(site, filtered=True)}/v1"
+        filtered = self._callers.is_filtered(context)
+        status: Json = msgspec.to_builtins(self._gpus.status(place, filtered=filtered))
         return status
 
     def tools(self) -> list[Tool]:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from .. import wire
-from ..errors import Conflict, Forbidden, Invalid, Problem, TooMany
+from ..errors import Conflict, Forbidden, Invalid, NotFound, Problem, TooMany
 from ..gpus import Gpus, Place
 from ..gpus.failures import Unsupported
 from ..inbox import Inbox, Kind
@@ -26,6 +26,10 @@ from .gpus import GpuTools, Here, failure
 _MOST_AT_ONCE = 16
 _MOST_KEPT = 200
 _GIVEN_UP = "given up"
+_IF_DROPPED = (
+    "If it was still waiting for the GPU, Portside has restarted and the command did not start: "
+    "give it again. The GPU's setup went on, so if you do not, call gpu_stop."
+)
 
 
 class Command(Here):
@@ -44,6 +48,7 @@ class _Run:
     owner: str  # a session, or else a runner
     doing: str = "Starting."
     place: Place | None = None  # while it waits for the GPU
+    has_begun: bool = False
 
 
 class Runs:
@@ -102,7 +107,8 @@ class Runs:
                 run.task.cancel(_GIVEN_UP)
             raise
         advice = "Call gpu_run with this run_id to rejoin it."
-        return {"status": "running", "run_id": run_id, "progress": say(), "next": advice}
+        about = {"run_id": run_id, "started": run.has_begun, "progress": say()}
+        return {"status": "running", **about, "next": advice}
 
     def _start(self, context: Context, run_id: str, given: Command) -> _Run:
         assert context.runner
@@ -129,16 +135,20 @@ class Runs:
             if self._withdraw(context, run_id, "as Portside restarted"):
                 raise Conflict("Portside restarted, and the command did not start. Give it again.")
         else:
-            await self._gpus.configs.preload(place)
-            workload = self._gpus.configs.workload(place)
-            folder = self._callers.workdir(context, workload.workdir or place.folder)
-            beat = workload.heartbeat_seconds
-            run.doing = "Waiting for the person to allow the command."
-            await self._permit(context, run_id, given, folder, workload.env)
-            run.place = place = self._gpu_tools.begin(context, place, recreate=False)
+            try:
+                workload = await self._gpus.configs.workload(place)
+                folder = self._callers.workdir(context, workload.workdir or place.folder)
+                run.doing = "Waiting for the person to allow the command."
+                await self._permit(context, run_id, given, folder, workload.env)
+            except asyncio.CancelledError as cancel:
+                if cancel.args == (_GIVEN_UP,):  # its card may be from before a restart
+                    self._withdraw(context, run_id, "by the agent")
+                raise
+            run.place = place = await self._gpu_tools.begin(context, place, recreate=False)
             status = await self._gpus.settled(place, 7 * 86400)
             if status.state != "ready" and status.setup_job:
                 raise failure(status.setup_job)
+            beat = workload.heartbeat_seconds
             orders = {
                 "command": given.command,
                 "cwd": folder,
@@ -147,9 +157,14 @@ class Runs:
                 "env": workload.env,
             }
         run.place, run.doing = None, f"Running {given.label or 'the command'}."
+        run.has_begun = True
         beating = asyncio.create_task(self._beat(place, beat))
         try:
             return await self._through_runner(context.runner, run_id, orders)
+        except NotFound as unknown:
+            if orders:
+                raise
+            raise NotFound(f"{unknown.detail} {_IF_DROPPED}") from None
         finally:
             beating.cancel()
             with contextlib.suppress(Problem):
@@ -205,12 +220,7 @@ class Runs:
         request = self._inbox.latest(sender.key, ref) or self._inbox.ask(
             sender, Kind.PERMISSION, "Run a command", command, detail, topic=TOPIC, ref=ref
         )
-        try:
-            item = await self._inbox.closed(request)
-        except asyncio.CancelledError as cancel:
-            if cancel.args == (_GIVEN_UP,):
-                self._withdraw(context, run_id, "by the agent")
-            raise
+        item = await self._inbox.closed(request)
         if not (item.answer and item.answer.action == "allow"):
             said = item.answer.message if item.answer and item.answer.message else ""
             raise Forbidden(f"The command was not allowed. {said}".strip())

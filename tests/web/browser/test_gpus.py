@@ -76,6 +76,9 @@ def test_from_no_config_and_no_key_to_offers(home, open_browser, console):
     file.write_text(before.replace("idle_timeout", "idle_timout"))
     visit(page, "/gpus/demo")
     expect(page.locator("#broken")).to_contain_text("idle_timeout")
+    file.write_text(before)
+    home.api("PATCH", "/gpu/settings", {"project": "demo", "wake": True})  # any change redraws it
+    expect(page.get_by_label("Stop when idle for")).to_have_value("15m")
     assert market.rents == 0
 
 

@@ -3,6 +3,7 @@
 What needs an answer from a provider or a machine is a part that the page fetches afterwards.
 """
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import get_args
 
@@ -43,7 +44,8 @@ async def listing(visit: Visit) -> Page:
 async def project(visit: Visit) -> Page:
     services, gpus = visit.services, visit.services.gpus
     name = services.projects.get(visit.path["project"]).name
-    await gpus.configs.preload(gpus.places.find(name, None))
+    with suppress(Problem):  # the page shows it
+        await gpus.configs.load(gpus.places.find(name, None))
 
     def context() -> Context:
         place = gpus.places.find(name, None)
@@ -53,7 +55,7 @@ async def project(visit: Visit) -> Page:
             "status": status,
             "card": _card(services, status),
             "key": _key(services, place),
-            "plot": plots.speeds(gpus.speeds(place), datetime.now(UTC)),
+            "plot": plots.speeds(gpus.busy_minutes(place), datetime.now(UTC)),
             "secrets": [each.path for each in services.secrets.all() if each.has_value],
             **_config(services, place),
         }
@@ -67,9 +69,8 @@ async def offers(visit: Visit) -> Page:
     gpus, name = visit.services.gpus, visit.path["project"]
     place = gpus.places.find(name, None)
     context: Context = {"project": name, "found": None, "problem": None, "refused": None}
-    await gpus.configs.preload(place)
     try:
-        provider = gpus.configs.validate(place).config.provider.name
+        provider = (await gpus.configs.load(place)).config.provider.name
         try:
             context["found"] = await gpus.offers(place, _OFFERS)
         except KeyRefused:
@@ -110,7 +111,7 @@ def _key(services: Services, place: Place) -> str | None:
 
 def _config(services: Services, place: Place) -> Context:
     try:
-        checked = services.gpus.configs.validate(place)
+        checked = services.gpus.configs.as_last_read(place)
     except Problem as problem:
         broken = None if isinstance(problem, NotFound) else problem.detail
         return {"checked": None, "broken": broken, "has_key": False}

@@ -41,8 +41,12 @@ def find(folder: str, boundary: str | None = None) -> Path | None:
     return None
 
 
-def read(path: Path, *, api_url: Callable[[str], str], granted: Collection[str]) -> Loaded:
-    loaded = parse(disk.read(path), str(path), api_url=api_url, granted=granted)
+def read(
+    path: Path, text: str | None = None, *, api_url: Callable[[str], str], granted: Collection[str]
+) -> Loaded:
+    """`text` is the file's, for a caller that has it already."""
+    text = disk.read(path) if text is None else text
+    loaded = parse(text, str(path), api_url=api_url, granted=granted)
     for other in disk.configs_in(path.parent):
         if os.path.realpath(other) != os.path.realpath(path):
             loaded.warnings.append(f"{other} is not read, since {path.name} is. Remove one.")

@@ -1,9 +1,11 @@
 """Writes a first `jambu.yaml`, and changes keys in one that exists."""
 
+import asyncio
 import itertools
 import os
 import re
 from collections.abc import Callable, Collection
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,6 +45,7 @@ async def init(
     min_vram_gb: float | None = None,
     force: bool = False,
     token: str | None = None,
+    executor: Executor | None = None,
 ) -> Written:
     """An error's `field` is the name of the argument."""
     if not os.path.isdir(folder):
@@ -73,10 +76,13 @@ async def init(
     sized = found if isinstance(found, Sizing) else None
     text = _first(provider, model, revision, sized, vram, hourly)
 
-    path, backup = _place(folder, force)
-    reading.parse(text, str(path), api_url=str, granted=())
-    disk.write(path, text.encode(), backup=backup)
-    return Written(path, notes + [f"The earlier file is kept as {backup}."] * bool(backup))
+    def save() -> Written:
+        path, backup = _place(folder, force)
+        reading.parse(text, str(path), api_url=str, granted=())
+        disk.write(path, text.encode(), backup=backup)
+        return Written(path, notes + [f"The earlier file is kept as {backup}."] * bool(backup))
+
+    return await asyncio.get_running_loop().run_in_executor(executor, save)
 
 
 def change(
