@@ -9,7 +9,7 @@ from ..settings import Settings
 from .config import Config
 from .ledger import Ledger
 from .records import Machine, Records, Wanted
-from .views import Caps
+from .views import Caps, Quote
 from .wording import dollars
 
 
@@ -23,6 +23,40 @@ class Pot(msgspec.Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.name} of {dollars(self.cap)}"
+
+
+class Room(msgspec.Struct, frozen=True):
+    """What the caps leave at one moment, to hold any number of offers against."""
+
+    config_usd_per_hour: float | None
+    cap_usd_per_hour: float
+    others_usd_per_hour: float
+    pots: list[Pot]
+
+    def objection(self, quote: Quote) -> str | None:
+        """Why a machine at that price may not run."""
+        if not quote.usd_per_hour:
+            return None
+        price, others = f"{dollars(quote.usd_per_hour)}/h", self.others_usd_per_hour
+        if (most := self.config_usd_per_hour) is not None and quote.usd_per_hour > most:
+            return (
+                f"{price} is over the config's limit of {dollars(most)}/h. "
+                "Raise budget.max_hourly_cost_usd in it."
+            )
+        if quote.usd_per_hour + others > self.cap_usd_per_hour:
+            beside = f", beside the {dollars(others)}/h that already run," * bool(others)
+            return (
+                f"{price}{beside} is over the hourly cap of {dollars(self.cap_usd_per_hour)}. "
+                f"The owner can raise {_own('hourly')}."
+            )
+        for pot in self.pots:
+            if pot.spent + (usd := quote.download_usd) >= pot.cap:
+                download = f", and the download is {dollars(usd)}" * bool(usd)
+                return (
+                    f"{dollars(pot.spent)} is spent of {pot}{download}. "
+                    f"The owner can raise {pot.setting}."
+                )
+        return None
 
 
 def owners_caps(settings: Settings) -> Caps:
@@ -61,39 +95,21 @@ class Budget:
         ]
         return min(left, key=lambda each: each[1])
 
-    def objection(
+    def room(
         self,
         config: Config,
-        usd_per_hour: float,
-        download_usd: float,
         now: float,
         *,
         machine: Machine | None = None,
         replacing: Machine | None = None,
-    ) -> str | None:
-        """Why a new machine, or `machine` again, may not run."""
-        if not usd_per_hour:
-            return None
-        price, others = f"{dollars(usd_per_hour)}/h", self._others(machine or replacing)
-        if (most := config.budget.max_hourly_cost_usd) is not None and usd_per_hour > most:
-            return (
-                f"{price} is over the config's limit of {dollars(most)}/h. "
-                "Raise budget.max_hourly_cost_usd in it."
-            )
-        if usd_per_hour + others > (most := self.caps().hourly_usd):
-            beside = f", beside the {dollars(others)}/h that already run," * bool(others)
-            return (
-                f"{price}{beside} is over the hourly cap of {dollars(most)}. "
-                f"The owner can raise {_own('hourly')}."
-            )
-        for pot in self.pots(config, machine, now):
-            if pot.spent + download_usd >= pot.cap:
-                download = f", and the download is {dollars(download_usd)}" * bool(download_usd)
-                return (
-                    f"{dollars(pot.spent)} is spent of {pot}{download}. "
-                    f"The owner can raise {pot.setting}."
-                )
-        return None
+    ) -> Room:
+        """For a new machine, or for `machine` again."""
+        return Room(
+            config.budget.max_hourly_cost_usd,
+            self.caps().hourly_usd,
+            self._others(machine or replacing),
+            self.pots(config, machine, now),
+        )
 
     def _others(self, machine: Machine | None) -> float:
         return sum(

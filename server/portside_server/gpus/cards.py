@@ -12,6 +12,7 @@ import msgspec
 from ..errors import TooMany
 from ..inbox import Inbox, Kind, Sender, Status
 from ..wire import Json
+from . import serving
 from .markets import Offer
 from .records import Fault, Job, Machine
 from .views import Cost
@@ -36,8 +37,6 @@ class Cards:
         self, job: Job, offer: Offer, machine: Machine | None, secrets: list[str]
     ) -> str:
         """`machine` is the one to go on with or, if the job recreates, the one to replace."""
-        from . import startup
-
         quote, consent = job.quote, job.asked
         assert quote and consent
         config, price = job.config, f"{dollars(quote.usd_per_hour)}/h"
@@ -63,7 +62,7 @@ class Cards:
         if machine and is_new:
             sentences.append("The present machine is destroyed first, with its disk.")
         sentences.append(_ending(job))
-        summary, serves = " ".join(sentences), shlex.join(startup.command(config, offer))
+        summary, serves = " ".join(sentences), shlex.join(serving.command(config, offer))
         unshown = is_local or bool(secrets)  # the summary alone is too little to go by
         lines = [summary, *[f"It runs: {serves}"] * unshown]
         lines += [f"It is given the secret {secret}." for secret in secrets]

@@ -1,6 +1,7 @@
 """What an offer would cost in all. The cheapest hour is often not the cheapest machine."""
 
 from .config import Config
+from .config.names import guess_weights_gb
 from .markets import Offer
 from .views import Quote
 
@@ -9,8 +10,6 @@ _USUAL_MBPS = 500
 
 
 def quote(offer: Offer, config: Config, *, downloads: bool = True) -> Quote:
-    from .config.sizing import guess_weights_gb
-
     size = (_IMAGE_GB + guess_weights_gb(config.model.id)) * downloads
     download_usd = size * offer.download_usd_per_gb
     hours = size * 8000 / (offer.download_mbps or _USUAL_MBPS) / 3600

@@ -40,7 +40,10 @@ def image(config: Config, offer: Offer) -> str:
 
 
 def command(config: Config, offer: Offer, expand: Callable[[str], str] = str) -> list[str]:
-    """The address comes last, where no argument overrides it and the watchdog finds the port."""
+    """The address comes last, where no argument overrides it and the watchdog finds the port.
+
+    Without `expand`, each ${VAR} stays as it is, and a person may see the result.
+    """
     runtime = config.runtime
     if engine(config, offer) == "vllm":
         ours, theirs = _vllm(config, offer), [*runtime.vllm_args, *runtime.extra_args]

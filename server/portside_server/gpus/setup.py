@@ -10,7 +10,7 @@ from ..errors import Invalid, Problem
 from ..secrets import Secrets
 from . import quotes, strays
 from .accounts import Markets
-from .budget import Budget
+from .budget import Budget, Room
 from .cards import Cards
 from .config import Config, variables
 from .consent import Consents
@@ -131,15 +131,13 @@ class Setup:
             bad, taken = without.bad_hosts, without.taken_offers
             offers = [each for each in offers if each.host not in bad and each.id not in taken]
         ranked = [(offer, quotes.quote(offer, config)) for offer in offers]
+        room = self._room(config, project)
         for _, quote in ranked:
-            quote.over_budget = self._objection(config, quote, project)
+            quote.over_budget = room.objection(quote)
         return sorted(ranked, key=lambda each: (bool(each[1].over_budget), each[1].total_usd))
 
-    def _objection(self, config: Config, quote: Quote, project: str | None) -> str | None:
-        old = self._records.current(project)
-        return self._budget.objection(
-            config, quote.usd_per_hour, quote.download_usd, self._now(), replacing=old
-        )
+    def _room(self, config: Config, project: str | None) -> Room:
+        return self._budget.room(config, self._now(), replacing=self._records.current(project))
 
     def _enter(self, job: Job, phase: Phase, note: str) -> None:
         if job.steps and job.phase == phase:
@@ -188,8 +186,8 @@ class Setup:
 
     def _resume(self, job: Job, machine: Machine) -> None:
         quote = quotes.quote(machine.offer, job.config, downloads=False)
-        now, price = self._now(), quote.usd_per_hour
-        if objection := self._budget.objection(job.config, price, 0, now, machine=machine):
+        room = self._budget.room(job.config, self._now(), machine=machine)
+        if objection := room.objection(quote):
             raise OverBudget(objection)
         if not self._consents.choose(job, [(machine.offer, quote)], machine):
             self._enter(job, "confirming", _asking(quote))
@@ -266,7 +264,7 @@ class Setup:
         )
         if not job.is_running:
             return
-        if objection := self._objection(job.config, quote, job.project):
+        if objection := self._room(job.config, job.project).objection(quote):
             raise OverBudget(objection)  # another project was quicker
         job.machine, job.quote = machine.label, quote
         with self._records.database:

@@ -14,11 +14,6 @@ from .watch import Terms
 MAX_SCRIPT = 16_000  # Vast.ai takes 16,384 bytes
 
 
-def command(config: Config, offer: Offer) -> list[str]:
-    """The model server's arguments as a person may see them, with each ${VAR} left as it is."""
-    return serving.command(config, offer)
-
-
 def prepare(
     config: Config,
     offer: Offer,

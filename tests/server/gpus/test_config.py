@@ -195,6 +195,7 @@ def test_values_as_people_write_them(key, written, value):
         ("runtime.extra_args", "['${GRANTED:---host}']", "name out"),
         ("runtime.extra_args", "--a 'b", "not closed"),
         ("workload.env", "{A B: c}", "letters"),
+        pytest.param("compute.region", "US," * 101, "100 names", id="names"),
         ("version", "2", "Write 1"),
     ],
 )

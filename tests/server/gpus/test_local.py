@@ -13,7 +13,7 @@ import msgspec
 import pytest
 
 from portside_server.errors import Invalid
-from portside_server.gpus import startup
+from portside_server.gpus import serving, startup
 from portside_server.gpus.config.shape import Config
 from portside_server.gpus.failures import (
     Botched,
@@ -94,7 +94,7 @@ class Computer:
         terms = msgspec.to_builtins(Terms(Limits(idle=0.5), 0, 0, heartbeat_ago=0))
         self.ask("PUT", "/_portside/terms", terms)
         until(lambda: self.remote().power is Power.STOPPED, "it to stop by itself")
-        assert "The idle limit is reached" in run(self.market.logs(self.id, 3))[-2]
+        assert "The idle limit is reached" in "".join(run(self.market.logs(self.id, 3)))
 
     def server(self):
         return json.loads((self.folder / "record").read_text())
@@ -116,7 +116,7 @@ def test_the_offer_is_the_gpus_that_fit(computer):
     computer.cards(CARDS)
     offer = computer.offer()
     assert (offer.gpu, offer.gpu_count, offer.vram_gb) == ("GeForce RTX 4090", 1, 24)
-    assert offer.usd_per_hour == 0 and startup.command(config(), offer)[0] == "vllm"
+    assert offer.usd_per_hour == 0 and serving.command(config(), offer)[0] == "vllm"
     assert computer.offer(gpu={"count": 2, "min_vram_gb": 8}).vram_gb == 8
     with pytest.raises(NoCapacity, match=r"2 × 24 GB.*RTX 4090 \(24 GB\), GeForce RTX 3070"):
         computer.offer(gpu={"count": 2})
@@ -133,7 +133,7 @@ def test_llama_cpp_takes_whatever_there_is(computer, cards, count):
     computer.program("llama-server")
     offer = computer.offer("org/model-GGUF:Q4_K_M", gpu={"min_vram_gb": 80})
     assert offer.gpu_count == count
-    assert startup.command(config("org/model-GGUF"), offer)[:2] == ["llama-server", "-hf"]
+    assert serving.command(config("org/model-GGUF"), offer)[:2] == ["llama-server", "-hf"]
 
 
 def test_what_cannot_be_served_is_refused_before_anything_starts(computer, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from portside_server.gpus.config import hub as client
-from portside_server.gpus.config import sizing
+from portside_server.gpus.config import names, sizing
 from tests.support.hub import QWEN3_8B, Hub
 
 SMOL = {
@@ -70,7 +70,7 @@ def test_a_model_too_large_for_any_machine_says_so():
 
 def test_the_context_is_no_longer_than_the_models(hub):
     hub.add("a/b", SMOL, 10**9)
-    sized = asyncio.run(sizing.size("a/b"))
+    sized = look_up()
     assert (sized.context_length, sized.weights_gb) == (8192, 1)
     assert look_up(context_length=2048).context_length == 2048
 
@@ -78,7 +78,6 @@ def test_the_context_is_no_longer_than_the_models(hub):
 def test_a_gated_model_is_told_from_a_hub_that_is_away(hub, monkeypatch):
     hub.add("a/b", SMOL, token="made-up")
     assert look_up() == look_up("a/none") == "hidden"
-    assert asyncio.run(sizing.size("a/b")) is None
     assert look_up(token="made-up\n").count == 1
     hub.routes["/a/b/resolve/main/config.json"] = lambda call: call.reply(b"", 503)
     assert look_up() == "offline"
@@ -144,4 +143,4 @@ def test_any_config_gives_a_machine_or_nothing(changes):
     ],
 )
 def test_what_a_name_tells(model, parser, weights):
-    assert (sizing.parser_for(model), sizing.guess_weights_gb(model)) == (parser, weights)
+    assert (names.parser_for(model), names.guess_weights_gb(model)) == (parser, weights)

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from portside_server.errors import Invalid
-from portside_server.gpus import packing, startup
+from portside_server.gpus import packing, serving, startup
 from portside_server.gpus.config.shape import Config
 from portside_server.gpus.failures import Unsupported
 from portside_server.gpus.markets import Offer
@@ -91,22 +91,22 @@ def test_no_config_value_is_read_by_a_shell(text):
 
 
 def test_vllm_gets_tool_flags_only_with_a_parser_and_uses_every_gpu():
-    assert " ".join(startup.command(config(), offer())) == (
+    assert " ".join(serving.command(config(), offer())) == (
         "vllm serve org/model --served-model-name org/model --max-model-len 16384 "
         "--tensor-parallel-size 2 --host 127.0.0.1 --port 8000"
     )
     runtime = {"tool_call_parser": "hermes", "tensor_parallel_size": 1}
-    line = " ".join(startup.command(config(runtime=runtime), offer()))
+    line = " ".join(serving.command(config(runtime=runtime), offer()))
     assert "size 1 --tool-call-parser hermes --enable-auto-tool-choice" in line
     runtime["tool_calling"] = False
-    assert "tool" not in " ".join(startup.command(config(runtime=runtime), offer()))
+    assert "tool" not in " ".join(serving.command(config(runtime=runtime), offer()))
 
 
 def test_arguments_cannot_open_the_server_or_replace_its_key():
-    command = startup.command(config(runtime={"vllm_args": ["--host", "0.0.0.0"]}), offer())
+    command = serving.command(config(runtime={"vllm_args": ["--host", "0.0.0.0"]}), offer())
     assert command[-4:-2] == ["--host", "127.0.0.1"]
     with pytest.raises(Invalid, match="Remove --api-key"):
-        startup.command(config(runtime={"extra_args": ["--api_key=x"]}), offer())
+        serving.command(config(runtime={"extra_args": ["--api_key=x"]}), offer())
 
 
 def test_only_the_secrets_in_use_leave_and_a_card_shows_none():
@@ -119,7 +119,7 @@ def test_only_the_secrets_in_use_leave_and_a_card_shows_none():
     order, _ = prepare(secrets=secrets, **parts)
     assert (order.env["HF_TOKEN"], order.image_login) == ("made-up-HUB", "-u me -p made-up-LOGIN")
     assert set(re.findall(r"made-up-(\w+)", str(plan_of(order)))) == {"WORD"}
-    assert "--word=${WORD}" in startup.command(config(**parts), offer())
+    assert "--word=${WORD}" in serving.command(config(**parts), offer())
     assert "made-up" not in repr(order)
     with pytest.raises(Invalid, match="WORD"):
         prepare(**parts)

@@ -14,6 +14,7 @@ from .variables import NAME, REFERENCE, expand
 
 ROOT = "gpu_runtime"
 SHORT = {"model": "model.id", "provider": "provider.name"}  # as in `provider: vast`
+_MOST_NAMES = 100  # each is held against every offer
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,9 @@ def _names(example: str) -> Key:
             raise Invalid(f"this takes a name or a list of names, such as [{example}].")
         texts = [_text(each) for each in node.items] if node.kind == "list" else [_text(node)]
         parts = [values.clean(part) for text in texts for part in _defaults(text).split(",")]
-        return [word(example)(part) for part in parts if part]
+        if len(names := list(filter(None, parts))) > _MOST_NAMES:
+            raise Invalid(f"this is over the limit of {_MOST_NAMES} names. Remove some.")
+        return [word(example)(name) for name in names]
 
     return Key(read)
 

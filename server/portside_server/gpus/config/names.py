@@ -1,5 +1,6 @@
 """What a model's name tells, with no network: its parsers in vLLM, and roughly its size."""
 
+import functools
 import re
 
 # The first match counts, so the narrower name of a family comes first.
@@ -46,6 +47,7 @@ def reasoning_parser_for(model_id: str) -> str | None:
     return _first(_REASONING_PARSERS, model_id)
 
 
+@functools.lru_cache(maxsize=8)
 def guess_weights_gb(model_id: str) -> float:
     """Good enough to price a download. A name that gives no size is taken for 8B."""
     name = _plain(model_id)

@@ -4,13 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .names import guess_weights_gb, parser_for, reasoning_parser_for
+from .names import parser_for, reasoning_parser_for
 from .values import on_hub
 
 if TYPE_CHECKING:
     from .hub import Miss
-
-__all__ = ["Sizing", "estimate", "guess_weights_gb", "look_up", "parser_for", "size"]
 
 REQUESTS = 2  # at once, each of the full context length
 _OVERHEAD_GB, _USABLE = 2, 0.9  # of each GPU
@@ -36,17 +34,6 @@ class Sizing:
     fits: bool = True  # if not, the machine is the largest that there is
 
 
-async def size(
-    model_id: str,
-    *,
-    context_length: int = 16384,
-    revision: str | None = None,
-    token: str | None = None,
-) -> Sizing | None:
-    found = await look_up(model_id, context_length=context_length, revision=revision, token=token)
-    return None if isinstance(found, str) else found
-
-
 async def look_up(
     model_id: str,
     *,
@@ -54,7 +41,7 @@ async def look_up(
     revision: str | None = None,
     token: str | None = None,
 ) -> "Sizing | Miss":
-    """As `size`, but it says why there is no answer."""
+    """From the model's files on the hub, or else why those gave no answer."""
     from . import hub
 
     if not on_hub(model_id) or ":" in model_id or ".." in (revision or ""):

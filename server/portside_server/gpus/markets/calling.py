@@ -147,6 +147,13 @@ class Caller:
             return None
         return data.decode(errors="replace") if status == 200 else None
 
+    def rows(self, reply: Reply, name: str) -> list[Json]:
+        """A reply's list of objects. One that lacks it has failed, and is not empty."""
+        rows = wire.dig(reply.data, name)
+        if not reply.ok or not isinstance(rows, list) or rows != wire.objects(reply.data, name):
+            raise self.failure(reply)
+        return rows
+
     def bad_key(self, reply: Reply) -> KeyRefused:
         return KeyRefused(
             f"{self._title} refused the key when asked to {_TASKS[reply.kind]} ({reply.said}). "

@@ -15,9 +15,7 @@ from . import runpod_offers
 from .calling import Caller, Reply, number, pacer_for
 from .market import Offer, Order, Power, Remote
 from .pacing import Pacer
-from .searching import RecentOffers
-
-URL = "https://api.runpod.io/v2"
+from .searching import Needs, RecentOffers
 
 _VOLUME = "/workspace"
 _MOST_LOG_LINES = 5000
@@ -33,8 +31,8 @@ class RunPod:
     name = "runpod"
     title = "RunPod"
 
-    def __init__(self, url: str | None, key: str, *, pacer: Pacer | None = None) -> None:
-        self.url = (url or URL).strip().rstrip("/")
+    def __init__(self, url: str, key: str, *, pacer: Pacer | None = None) -> None:
+        self.url = url.strip().rstrip("/")
         # It documents no interval between calls, and says how long to wait when there are too many.
         pacer = pacer or pacer_for(self.url, {})
         self._api = Caller(self.title, self.url, key, "RUNPOD_API_KEY", "console.runpod.io", pacer)
@@ -48,8 +46,8 @@ class RunPod:
     async def _search(self, config: Config) -> list[Offer]:
         query = runpod_offers.query(config)
         reply = await self._api.call("offers", "GET", "/catalog/gpus", query=query)
-        rows = self._rows(reply, "gpus")
-        return [offer for row in rows for offer in runpod_offers.offers(row, config)]
+        rows, needs = self._api.rows(reply, "gpus"), Needs.of(config)
+        return [offer for row in rows for offer in runpod_offers.offers(row, config, needs)]
 
     async def rent(self, order: Order) -> str:
         _check(order.config)
@@ -85,7 +83,7 @@ class RunPod:
         cursors = {""}
         while True:
             reply = await self._api.call("list", "GET", "/pods", query=query)
-            rows = self._rows(reply, "pods")
+            rows = self._api.rows(reply, "pods")
             found |= {wire.string(row, "id"): self._remote(row, reply) for row in rows}
             if not wire.dig(reply.data, "pagination", "hasNextPage"):
                 return [remote for remote in found.values() if remote]
@@ -162,12 +160,6 @@ class RunPod:
     async def _gone(self, machine_id: str, reply: Reply) -> bool:
         """A wrong address gives 404 too, so the list decides."""
         return reply.status == 404 and all(each.id != machine_id for each in await self.machines())
-
-    def _rows(self, reply: Reply, name: str) -> list[Json]:
-        rows = wire.dig(reply.data, name)
-        if not reply.ok or not isinstance(rows, list) or rows != wire.objects(reply.data, name):
-            raise self._api.failure(reply)
-        return rows
 
     def _remote(self, row: Json, reply: Reply) -> Remote | None:
         machine_id, status = wire.string(row, "id"), wire.string(row, "status")

@@ -56,9 +56,9 @@ def placement(offer: Offer, config: Config) -> Json:
     return {"cloud": CLOUD, "gpu": gpu, **({"dataCenterIds": [center]} if center else {})}
 
 
-def offers(row: Json, config: Config) -> list[Offer]:
+def offers(row: Json, config: Config, needs: Needs) -> list[Offer]:
     """One that RunPod may place anywhere, or one for each data center in the config's regions."""
-    needs, count = Needs.of(config), config.compute.gpu.count
+    count = config.compute.gpu.count
     kind, name = wire.string(row, "id"), wire.string(row, "name")
     price = number(wire.dig(row, "price", "secure"))
     versions = wire.objects(row, "cudaVersions")

@@ -43,7 +43,9 @@ class Needs:
         )
 
     def takes_name(self, *names: str) -> bool:
-        return not self.names or any(part in _plain(name) for part in self.names for name in names)
+        return not self.names or any(
+            part in name for name in map(_plain, names) for part in self.names
+        )
 
     def takes_place(self, *places: str) -> bool:
         return not self.regions or any(place.strip().upper() in self.regions for place in places)

@@ -1,5 +1,6 @@
 """Machines from Vast.ai, which calls them instances."""
 
+import asyncio
 import re
 from urllib.parse import quote
 
@@ -14,7 +15,6 @@ from .market import Offer, Order, Power, Remote
 from .pacing import Pacer
 from .searching import HOURS_A_MONTH, Needs, RecentOffers
 
-URL = "https://console.vast.ai"
 INTERVALS = {"offers": 6, "rent": 4.5, "destroy": 3, "show": 2, "list": 1, "state": 1, "logs": 1}
 
 _PAGE = 25
@@ -28,8 +28,8 @@ class Vast:
     name = "vast"
     title = "Vast.ai"
 
-    def __init__(self, url: str | None, key: str, *, pacer: Pacer | None = None) -> None:
-        self.url = (url or URL).strip().rstrip("/").removesuffix("/api/v0")
+    def __init__(self, url: str, key: str, *, pacer: Pacer | None = None) -> None:
+        self.url = url.strip().rstrip("/").removesuffix("/api/v0")
         pacer = pacer or pacer_for(self.url, INTERVALS)
         self._api = Caller(self.title, self.url, key, "VAST_API_KEY", "cloud.vast.ai", pacer)
         self._clock = pacer.clock
@@ -44,8 +44,7 @@ class Vast:
         reply = await self._api.call("offers", "POST", "/api/v0/bundles/", query)
         if reply.status == 404:
             raise self._api.bad_key(reply)
-        offers = (vast_offers.offer(row, config) for row in self._rows(reply, "offers"))
-        return [offer for offer in offers if offer][: config.provider.options.search_limit]
+        return await asyncio.to_thread(vast_offers.offers, self._api.rows(reply, "offers"), config)
 
     async def _gpu_names(self, needs: Needs) -> list[str] | None:
         """The search takes only whole names, where a config may give part of one."""
@@ -98,7 +97,7 @@ class Vast:
         tokens: set[str] = set()
         while True:
             reply = await self._api.call("list", "GET", "/api/v1/instances/", query=query)
-            remotes = (self._remote(row, reply) for row in self._rows(reply, "instances"))
+            remotes = (self._remote(row, reply) for row in self._api.rows(reply, "instances"))
             found |= {remote.id: remote for remote in remotes}
             token = str(reply.data.get("next_token") or "")
             if not token:
@@ -166,12 +165,6 @@ class Vast:
         if reply.refused and "no_such_instance" in reply.said:
             return True
         return reply.status == 404 and all(each.id != machine_id for each in await self.machines())
-
-    def _rows(self, reply: Reply, name: str) -> list[Json]:
-        rows = wire.dig(reply.data, name)
-        if not reply.ok or not isinstance(rows, list) or rows != wire.objects(reply.data, name):
-            raise self._api.failure(reply)
-        return rows
 
     def _remote(self, row: Json, reply: Reply) -> Remote:
         if wire.dig(row, "id") is None:

@@ -1,5 +1,7 @@
 """Asking Vast.ai for offers, and checking what it sends back."""
 
+from itertools import islice
+
 from ... import wire
 from ...errors import Invalid
 from ...wire import Json
@@ -80,12 +82,17 @@ def _narrow(filters: dict[str, Json], field: str, wanted: object) -> None:
             raise refuse(f"contradicts the config, which makes it {tests[operator]}. Remove it.")
 
 
-def offer(row: Json, config: Config) -> Offer | None:
-    """None if it does not fit the config, or has no price."""
-    needs, disk_gb = Needs.of(config), config.compute.disk_gb
+def offers(rows: list[Json], config: Config) -> list[Offer]:
+    """The first of those that fit the config and have a price."""
+    needs, floors = Needs.of(config), _floors(config)
+    fitting = filter(None, (_offer(row, config, needs, floors) for row in rows))
+    return list(islice(fitting, config.provider.options.search_limit))
+
+
+def _offer(row: Json, config: Config, needs: Needs, floors: dict[str, float]) -> Offer | None:
     row = {"reliability": row.get("reliability2")} | row
     name, place = wire.string(row, "gpu_name"), wire.string(row, "geolocation").strip(", ")
-    disk = number(row.get("storage_cost")) * disk_gb / HOURS_A_MONTH
+    disk = number(row.get("storage_cost")) * config.compute.disk_gb / HOURS_A_MONTH
     if config.compute.spot:
         compute = round(number(row.get("min_bid")) * _BID_MARGIN, 4)
     else:
@@ -96,7 +103,7 @@ def offer(row: Json, config: Config) -> Offer | None:
         and compute > 0
         and row.get("rentable") is not False
         and number(row.get("num_gpus")) == config.compute.gpu.count
-        and all(number(row.get(field)) >= floor for field, floor in _floors(config).items())
+        and all(number(row.get(field)) >= floor for field, floor in floors.items())
         and needs.takes_name(name)
         and needs.takes_place(place, *place.split(","))
         and (
