@@ -1,5 +1,7 @@
 """/v1/projects and their agents."""
 
+import asyncio
+
 import msgspec
 from msgspec import UNSET, UnsetType
 
@@ -103,7 +105,7 @@ class AgentChanges(Input):
 
 
 def agent_view(services: Services, project: Project, agent: Agent) -> AgentView:
-    settings, problems = agent.settings, []
+    settings, secrets, problems = agent.settings, services.secrets, []
     model = ModelChoice(
         settings.harness or "custom", settings.provider, settings.account, settings.model
     )
@@ -120,7 +122,7 @@ def agent_view(services: Services, project: Project, agent: Agent) -> AgentView:
         f"{variable} holds a stand-in that works nowhere, since the secret {each.secret} names no "
         f"host. Add one to it, or give it raw: {variable}={each.secret}:raw"
         for variable, each in settings.secrets.items()
-        if not each.raw and not services.secrets.get(each.secret).hosts
+        if not (each.raw or secrets.own_hosts(each.secret) or secrets.get(each.secret).hosts)
     ]
     problems += services.sandboxes.idle_limits(agent)
     return AgentView(
@@ -159,12 +161,15 @@ def project_view(services: Services, project: Project) -> ProjectView:
 
 
 @router("GET", "/projects")
-def list_projects(call: Call, query: ProjectQuery) -> list[ProjectView]:
+async def list_projects(call: Call, query: ProjectQuery) -> list[ProjectView]:
     """Most recently used first. With `folder`: only the project that it lies in, if any."""
     projects = call.services.projects
     found = [projects.containing(check_folder(query.folder))] if query.folder else projects.all()
-    page = query.page([project for project in found if project], "id")
-    return [project_view(call.services, project) for project in page]
+    views = []
+    for project in query.page([project for project in found if project], "id"):
+        views.append(project_view(call.services, project))
+        await asyncio.sleep(0)
+    return views
 
 
 @router("POST", "/projects", status=201)

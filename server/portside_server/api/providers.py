@@ -6,6 +6,7 @@ import msgspec
 
 from ..errors import Invalid, suggest
 from ..providers import Account, Model, Provider, ProviderFile
+from ..providers.access import Users
 from ..providers.results import Result
 from ..services import Services
 from .routing import Call, Input, Paged, Router
@@ -86,6 +87,15 @@ class NewAccount(Input):
 
 
 def provider_view(services: Services, provider: Provider) -> ProviderView:
+    return provider_views(services, [provider])[0]
+
+
+def provider_views(services: Services, providers: list[Provider]) -> list[ProviderView]:
+    users = services.models.users()
+    return [_provider_view(services, each, users) for each in providers]
+
+
+def _provider_view(services: Services, provider: Provider, users: Users) -> ProviderView:
     file, problems = provider.file, services.providers.problems(provider)
     return ProviderView(
         name=provider.name,
@@ -97,13 +107,18 @@ def provider_view(services: Services, provider: Provider) -> ProviderView:
         key=file.secret and f"secret {file.secret}",
         status="broken" if provider.broken else "needs-key" if problems else "ready",
         problems=problems,
-        agents=services.models.agents_of("provider", provider.name),
+        agents=users.of("provider", provider.name),
         path=str(provider.path),
         managed=provider.managed,
     )
 
 
-def account_view(services: Services, account: Account) -> AccountView:
+def account_views(services: Services, accounts: list[Account]) -> list[AccountView]:
+    users = services.models.users()
+    return [_account_view(services, each, users) for each in accounts]
+
+
+def _account_view(services: Services, account: Account, users: Users) -> AccountView:
     harness = services.harnesses.all.get(account.harness)
     ready = (
         services.secrets.has_value(account.secret)
@@ -116,7 +131,7 @@ def account_view(services: Services, account: Account) -> AccountView:
         login="token" if account.secret else "existing",
         secret=account.secret,
         status="ready" if ready else "needs-sign-in",
-        agents=services.models.agents_of("account", account.name),
+        agents=users.of("account", account.name),
     )
 
 
@@ -139,8 +154,7 @@ def list_templates(call: Call, query: Paged) -> list[Template]:
 @router("GET", "/providers")
 def list_providers(call: Call, query: Paged) -> list[ProviderView]:
     """`key` says only where the key is kept. A broken file is listed with its problem."""
-    page = query.page(call.services.providers.all(), "name")
-    return [provider_view(call.services, each) for each in page]
+    return provider_views(call.services, query.page(call.services.providers.all(), "name"))
 
 
 @router("POST", "/providers", status=201)
@@ -174,7 +188,7 @@ async def change_provider(call: Call, provider: str, body: ProviderChanges) -> P
 def remove_provider(call: Call, provider: str) -> Removed:
     """Also its key. `stranded` lists the agents that used it."""
     name = call.services.providers.get(provider).name
-    stranded = call.services.models.agents_of("provider", name)
+    stranded = call.services.models.users().of("provider", name)
     return Removed(name, call.services.providers.remove(name), stranded)
 
 
@@ -187,20 +201,19 @@ async def try_provider(call: Call, provider: str, body: Trial) -> list[Result]:
 @router("GET", "/accounts")
 def list_accounts(call: Call, query: Paged) -> list[AccountView]:
     """Subscription logins."""
-    page = query.page(call.services.accounts.all(), "name")
-    return [account_view(call.services, each) for each in page]
+    return account_views(call.services, query.page(call.services.accounts.all(), "name"))
 
 
 @router("POST", "/accounts", status=201)
 async def add_account(call: Call, body: NewAccount) -> AccountView:
     """A long-lived token, or with none, the login that the harness already has."""
     account = await call.services.accounts.add(body.name, body.harness, body.token, call.by)
-    return account_view(call.services, account)
+    return account_views(call.services, [account])[0]
 
 
 @router("DELETE", "/accounts/{account}")
 def remove_account(call: Call, account: str) -> Removed:
     """Also its token. `stranded` lists the agents that used it."""
     name = call.services.accounts.get(account).name
-    stranded = call.services.models.agents_of("account", name)
+    stranded = call.services.models.users().of("account", name)
     return Removed(name, call.services.accounts.remove(name), stranded)

@@ -114,6 +114,11 @@ class Agent(msgspec.Struct, frozen=True):
     id: str | None = None
 
 
+def _with_found(added: list[Agent], harnesses: list[str]) -> list[Agent]:
+    taken = {agent.name.lower() for agent in added}
+    return added + [Agent(n, AgentSettings(harness=n)) for n in harnesses if n not in taken]
+
+
 class Agents:
     def __init__(self, database: Database, changes: Changes, harnesses: Harnesses) -> None:
         self._database = database
@@ -123,10 +128,20 @@ class Agents:
         self.checks: list[Callable[[Project, AgentSettings], object]] = []
 
     def all(self, project: Project | None) -> list[Agent]:
-        added = self._added(project)
-        taken = {agent.name.lower() for agent in added}
-        found = [name for name in self._harnesses.found() if name not in taken]
-        return added + [Agent(name, AgentSettings(harness=name)) for name in found]
+        return _with_found(self.added(project), self._harnesses.found())
+
+    def all_of(self, projects: list[Project]) -> list[tuple[Project, list[Agent]]]:
+        """With one search of the PATH for them all."""
+        found = self._harnesses.found()
+        return [(project, _with_found(self.added(project), found)) for project in projects]
+
+    def added(self, project: Project | None) -> list[Agent]:
+        """Those with settings of their own."""
+        sql = "SELECT id, name, settings FROM agents WHERE project = ? ORDER BY id"
+        return [
+            Agent(name, msgspec.json.decode(settings, type=AgentSettings), str(agent_id))
+            for agent_id, name, settings in self._database.execute(sql, project and project.id)
+        ]
 
     def default(self, project: Project | None) -> Agent:
         chosen = project and project.default_agent and self.find(project, project.default_agent)
@@ -134,7 +149,7 @@ class Agents:
 
     def find(self, project: Project | None, name: str) -> Agent | None:
         name = name.strip().lower()
-        for agent in self._added(project):
+        for agent in self.added(project):
             if agent.name.lower() == name:
                 return agent
         return Agent(name, AgentSettings(harness=name)) if self._harnesses.knows(name) else None
@@ -142,10 +157,10 @@ class Agents:
     def get(self, project: Project | None, name: str | None) -> Agent:
         agent = self.find(project, name) if name else self.default(project)
         if agent is None:
-            names = [agent.name for agent in self.all(project)]
+            name, names = (name or "")[:80], [agent.name for agent in self.all(project)]
             place = f"The project {project.name}" if project else "This folder"
             raise NotFound(
-                f"{place} has no agent named '{name}'.{suggest(name or '', names)} Its agents are: "
+                f"{place} has no agent named '{name}'.{suggest(name, names)} Its agents are: "
                 f"{', '.join(names)}. Add one with: portside agent add NAME -- COMMAND",
                 field="agent",
             )
@@ -153,7 +168,7 @@ class Agents:
 
     def add(self, project: Project, name: str, settings: AgentSettings) -> Agent:
         name = check_name(name, "an agent")
-        if any(agent.name.lower() == name.lower() for agent in self._added(project)):
+        if any(agent.name.lower() == name.lower() for agent in self.added(project)):
             raise Conflict(
                 f"{project.name} already has an agent named '{name}'. Choose another name, or "
                 f"change that one with: portside agent set {name}",
@@ -192,13 +207,6 @@ class Agents:
             )
             self._changes.publish(Topic.PROJECTS)
             self._changes.publish(Topic.RULES)
-
-    def _added(self, project: Project | None) -> list[Agent]:
-        sql = "SELECT id, name, settings FROM agents WHERE project = ? ORDER BY id"
-        return [
-            Agent(name, msgspec.json.decode(settings, type=AgentSettings), str(agent_id))
-            for agent_id, name, settings in self._database.execute(sql, project and project.id)
-        ]
 
     def _check(self, name: str, settings: AgentSettings) -> AgentSettings:
         _check_limits(settings)

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Literal
 
 import msgspec
 
 from ..errors import Invalid, Problem
-from ..projects import Agent, Agents, AgentSettings, Harness, Harnesses, Project, Projects
+from ..projects import Agents, AgentSettings, Harness, Harnesses, Project, Projects
 from ..secrets import SecretRef, Secrets, Use
 from ..settings import Home
 from .accounts import Account, Accounts
@@ -51,6 +53,18 @@ class Access(msgspec.Struct, frozen=True):
         return f"account {self.account.name}" if self.account else "its own login"
 
 
+class Users:
+    """The agents of each provider and account, as PROJECT/AGENT."""
+
+    def __init__(self, pairs: list[tuple[str, str]]) -> None:
+        self._by_label: dict[str, dict[str, None]] = {}
+        for label, user in pairs:
+            self._by_label.setdefault(label.lower(), {})[user] = None
+
+    def of(self, kind: Literal["provider", "account"], name: str) -> list[str]:
+        return list(self._by_label.get(f"{kind} {name}".lower(), ()))
+
+
 class ModelAccess:
     def __init__(
         self,
@@ -77,11 +91,23 @@ class ModelAccess:
         """Raises the reason why the agent cannot have what its settings name."""
         harness = self._harnesses.get(settings.harness) if settings.harness else None
         access = self._choose(project, settings, harness)
-        if harness and project and agent and not settings.provider and self._sandboxed(settings):
+        return self._finish(project, settings, agent, harness, access)
+
+    def _finish(
+        self,
+        project: Project | None,
+        settings: AgentSettings,
+        agent: str,
+        harness: Harness | None,
+        access: Access,
+    ) -> Access:
+        if not (harness and access.provider):
+            return access
+        if project and agent and not settings.provider and self._sandboxed(settings):
             inside = self._home.agent(project.folder, agent, sandboxed=True)
-            if access.provider and any(os.path.lexists(inside / each) for each in harness.logins):
+            if any(os.path.lexists(inside / each) for each in harness.logins):
                 return Access()  # it was signed in inside its sandbox
-        if harness and harness.needs_model and access.provider and not access.model(settings):
+        if harness.needs_model and not access.model(settings):
             name = access.provider.name
             raise Invalid(
                 f"{harness.title} must be told which model of the provider {name} to use. Name one "
@@ -141,36 +167,30 @@ class ModelAccess:
                 continue
         return Access()
 
-    def users(self) -> Iterator[tuple[str, Access]]:
-        """Each agent that can start, as PROJECT/AGENT, with what it would use."""
-        for project, agent in self._everyone():
-            try:
-                yield (
-                    f"{project.name}/{agent.name}",
-                    self.choose(project, agent.settings, agent.name),
-                )
-            except Problem:
-                continue
-
-    def agents_of(self, kind: str, name: str) -> list[str]:
-        """`kind` is provider or account. Also those that name it and cannot use it."""
-        named = [
-            f"{project.name}/{agent.name}"
-            for project, agent in self._everyone()
-            if (getattr(agent.settings, kind) or "").lower() == name.lower()
-        ]
-        using = [agent for agent, access in self.users() if access.label == f"{kind} {name}"]
-        return list(dict.fromkeys(named + using))
-
-    def _everyone(self) -> Iterator[tuple[Project, Agent]]:
-        for project in self._projects.all():
-            for agent in self._agents.all(project):
-                yield project, agent
+    def users(self) -> Users:
+        """Also the agents that name a provider or an account, and cannot use it."""
+        named, using, harnesses = [], [], self._harnesses.all
+        chosen: dict[object, Access] = {}  # most agents are alike from one project to the next
+        for project, agents in self._agents.all_of(self._projects.all()):
+            for agent in agents:
+                settings, user = agent.settings, f"{project.name}/{agent.name}"
+                harness = harnesses.get(settings.harness or "")
+                if settings.provider:
+                    named.append((f"provider {settings.provider}", user))
+                if settings.account:
+                    named.append((f"account {settings.account}", user))
+                with suppress(Problem):
+                    if (alike := (project.context, msgspec.json.encode(settings))) not in chosen:
+                        chosen[alike] = self._choose(project, settings, harness)
+                    access = self._finish(project, settings, agent.name, harness, chosen[alike])
+                    using.append((access.label, user))
+        return Users(named + using)
 
     def _uses(self) -> Iterator[Use]:
-        for project, agent in self._everyone():
-            for each in dict.fromkeys(agent.settings.secrets.values()):
-                yield Use(each.secret, f"agent {project.name}/{agent.name}", raw=each.raw)
+        for project in self._projects.all():
+            for agent in self._agents.added(project):
+                for each in dict.fromkeys(agent.settings.secrets.values()):
+                    yield Use(each.secret, f"agent {project.name}/{agent.name}", raw=each.raw)
 
 
 def _through(provider: Provider, harness: Harness, project: Project | None) -> Access:

@@ -52,14 +52,15 @@ def _question(protocol: str, model: str) -> tuple[str, Json, str]:
 async def _call(
     client: httpx.AsyncClient, url: str, headers: dict[str, str], body: Json | None
 ) -> Any:
-    data = b""
+    data = bytearray()
     try:
         async with (
             asyncio.timeout(_SECONDS),
             client.stream("POST" if body else "GET", url, headers=headers, json=body) as reply,
         ):
             async for chunk in reply.aiter_bytes():
-                if len(data := data + chunk) > _MOST_BYTES:
+                data += chunk
+                if len(data) > _MOST_BYTES:
                     raise _Refused("Its reply is far too long for a model API. Check the address.")
     except (TimeoutError, httpx.TimeoutException):
         raise _Refused(f"It did not answer within {_SECONDS} seconds.") from None
@@ -68,7 +69,7 @@ async def _call(
             f"It cannot be reached ({error}). Check the address, and that it runs."
         ) from None
     try:
-        answer = wire.loads(data)
+        answer = wire.loads(bytes(data))
     except ValueError:
         answer = None
     if reply.is_success and answer is not None:

@@ -1,6 +1,8 @@
-"""The providers: one TOML file each, read whenever it is needed, so edits apply at once."""
+"""The providers: one TOML file each, looked at whenever it is needed, so edits apply at once."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,7 +36,7 @@ class Provider:
         return "any" in contexts or (context in contexts if context else not contexts)
 
 
-def _load(path: Path) -> Provider:
+def _parse(path: Path) -> Provider:
     try:
         return Provider(path.stem, path, files.read(path))
     except Invalid as problem:
@@ -52,14 +54,16 @@ class Providers:
         self._secrets = secrets
         self._tested: dict[str, tuple[ProviderFile, list[Result]]] = {}
         self.managed: list[Callable[[], Iterable[Provider]]] = []
+        self._parsed: dict[Path, tuple[str, Provider]] = {}
+        self._writing = asyncio.Lock()
         secrets.users.append(self._uses)
 
     def templates(self) -> list[Provider]:
-        return [_load(path) for path in sorted(files.TEMPLATES.glob("*.toml"))]
+        return [self._load(path) for path in sorted(files.TEMPLATES.glob("*.toml"))]
 
     def all(self) -> list[Provider]:
         """A broken file is listed with its problem."""
-        written = [_load(path) for path in tomlfile.in_folder(self.folder)]
+        written = [self._load(path) for path in tomlfile.in_folder(self.folder)]
         return [*written, *(each for find in self.managed for each in find())]
 
     def find(self, name: str) -> Provider | None:
@@ -134,6 +138,20 @@ class Providers:
         own = _own_secret(provider.name)
         return own if self._secrets.release(own) else None
 
+    def _load(self, path: Path) -> Provider:
+        """A listing asks for each file many times over, so only new text is parsed."""
+        try:
+            text = tomlfile.read_text(path)
+        except Invalid:
+            return _parse(path)
+        if (known := self._parsed.get(path)) and known[0] == text:
+            return known[1]
+        provider = _parse(path)
+        with suppress(Invalid):
+            if tomlfile.read_text(path) == text:  # it was not saved meanwhile
+                self._parsed[path] = text, provider
+        return provider
+
     def _written(self, name: str) -> Provider:
         provider = self.get(name)
         if provider.managed:
@@ -154,9 +172,11 @@ class Providers:
             await self._secrets.set(_own_secret(before.name), origin, by)
             self._tested.pop(before.name, None)
         try:
-            files.write(before.path, file, before.file)
+            async with self._writing:
+                await asyncio.to_thread(files.write, before.path, file, before.file)
         except OSError as error:
             raise Conflict(f"{before.path} cannot be written: {error.strerror}.") from None
+        await asyncio.to_thread(self._load, before.path)
         self._changes.publish(Topic.PROVIDERS)
         return self.get(before.name)
 

@@ -22,7 +22,7 @@ async def listing(visit: Visit) -> Page:
     services = visit.services
 
     def context() -> Context:
-        return {"projects": [(each, services.agents.all(each)) for each in services.projects.all()]}
+        return {"projects": services.agents.all_of(services.projects.all())}
 
     regions = {"list": Region("projects/list.html", context, {Topic.PROJECTS})}
     return Page("Projects", "projects/page.html", "projects", regions)

@@ -1,7 +1,7 @@
 """Model access: providers, accounts, and the harnesses that use them."""
 
 from portside_server.api import harnesses as harness_views
-from portside_server.api.providers import account_view, provider_view
+from portside_server.api.providers import account_views, provider_view, provider_views
 from portside_server.providers.files import PROTOCOLS
 from portside_server.store import Topic
 
@@ -14,7 +14,7 @@ async def listing(visit: Visit) -> Page:
     services = visit.services
 
     def context() -> Context:
-        return {"providers": [provider_view(services, each) for each in services.providers.all()]}
+        return {"providers": provider_views(services, services.providers.all())}
 
     regions = {"list": Region("providers/list.html", context, _TOPICS)}
     return Page("Providers", "providers/page.html", "providers", regions)
@@ -52,7 +52,7 @@ async def accounts(visit: Visit) -> Page:
 
     def context() -> Context:
         return {
-            "accounts": [account_view(services, each) for each in services.accounts.all()],
+            "accounts": account_views(services, services.accounts.all()),
             "harnesses": {n: each for n, each in services.harnesses.all.items() if each.protocols},
         }
 
