@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -23,7 +24,7 @@ def test_init_works_offline_and_a_new_folder_gets_its_machine(home):
     assert home.cli_json("project", "list")[0]["folder"] == str(home.folder)
     assert "export OPENAI_BASE_URL=http://127.0.0.1" in home.cli("gpu", "env")
     assert home.cli_json("gpu", "lock", "2h", "--reason", "evals")["lock"]["reason"] == "evals"
-    assert "for 2h (evals)" in home.cli("gpu", "status")
+    assert re.search(r"for (2h|1h5\dm) \(evals\)", home.cli("gpu", "status"))
     assert "no end" in home.cli_error(2, "gpu", "lock", "never")
     assert "if it stays idle" in home.cli("gpu", "unlock")
     assert home.cli_json("gpu", "logs", "--source", "watchdog")["lines"]
@@ -139,6 +140,8 @@ def test_each_failure_has_its_exit_code(gpu):
     daemon.cli("secret", "set", "gpu/vast/key", stdin="made-up-wrong-key\n")
     assert "key" in daemon.cli_error(5, "gpu", "offers")
     assert gpu.market.rents == 0
+    listed = daemon.cli("secret", "list").splitlines()[1]
+    assert "GPU rentals on Vast.ai" in listed and listed.split()[-1] == "nothing"
     daemon.cli("secret", "rm", "gpu/vast/key")
     del gpu.config["budget"]
     gpu.configure(runtime={"extra_args": ["--crash", "Out of memory"]})

@@ -2,7 +2,7 @@ import os
 from urllib.parse import quote
 
 from .. import terminal
-from ..api import Api, present
+from ..api import Api, Json, present
 from ..failure import USAGE, Failure
 from ..main import Arguments, Parser
 
@@ -31,6 +31,12 @@ def _route(secret: str) -> str:
     return "/secrets/" + quote(secret.strip("/"), safe="", errors="replace")
 
 
+def _held(secret: Json) -> str:
+    if secret.get("visible"):
+        return "the value itself"
+    return "a stand-in" if secret["usedBy"] and not secret.get("internal") else "nothing"
+
+
 def list_secrets(arguments: Arguments) -> None:
     secrets = Api()("GET", "/secrets")
     if arguments.json:
@@ -45,7 +51,7 @@ def list_secrets(arguments: Arguments) -> None:
                 ", ".join(each["usedBy"]) or "nothing",
                 ", ".join(each["hosts"]) or "-",
                 terminal.age(each["lastUsedAt"]) if each.get("lastUsedAt") else "never",
-                "the value itself" if each.get("visible") else "a stand-in",
+                _held(each),
             )
             for each in secrets
         ),

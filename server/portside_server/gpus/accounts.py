@@ -77,12 +77,15 @@ class Markets:
 
     def _uses(self) -> Iterator[Use]:
         """The key that can end a machine is not to be deleted while that bills."""
-        for provider in {machine.provider for machine in self._records.machines.values()}:
-            if self._secrets.has_value(key_path(provider)):
-                yield Use(key_path(provider), f"machines on {_TITLES[provider]}")
+        billing = {machine.provider for machine in self._records.machines.values()}
+        for provider in RENTING:
+            if self._secrets.has_value(path := key_path(provider)):
+                what = "machines" if provider in billing else "GPU rentals"
+                by = f"{what} on {_TITLES[provider]}"
+                yield Use(path, by, internal=True, optional=provider not in billing)
         for site in self._records.sites.values():
             for path in set(site.secrets.values()):
-                yield Use(path, f"provider {site.provider_name}")
+                yield Use(path, f"provider {site.provider_name}", internal=True)
 
 
 def _from_environment(provider: str) -> str:

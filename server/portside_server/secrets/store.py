@@ -38,6 +38,8 @@ class Use(msgspec.Struct, frozen=True):
     by: str
     hosts: tuple[str, ...] = ()
     raw: bool = False  # it is given the value itself, not a stand-in
+    internal: bool = False  # the daemon uses it, and gives no agent anything
+    optional: bool = False  # it may be deleted all the same
 
 
 class Secret(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -51,6 +53,7 @@ class Secret(msgspec.Struct, rename="camel", omit_defaults=True):
     last_used_at: datetime | None
     reference: str | None = None
     visible: str | None = None
+    internal: bool = False  # it has users, and no agent holds it or a stand-in through them
 
 
 class Secrets:
@@ -139,16 +142,20 @@ class Secrets:
         below = [each for each in self.all() if f"{each.path}/".startswith(f"{path.strip('/')}/")]
         if not below:
             raise _unknown(path)
-        if used := [f"{s.path} is used by {', '.join(s.used_by)}" for s in below if s.used_by]:
+        needed = self._needed()
+        paths = [each.path for each in below]
+        if used := [f"{p} is used by {', '.join(needed[p])}" for p in paths if p in needed]:
             raise Conflict(f"{'; '.join(used)}. Change or remove those first.")
-        for each in below:
-            self.release(each.path)
-        return [each.path for each in below]
+        with self._database:
+            for each in paths:
+                self._delete(each)
+        return paths
 
     def release(self, path: str) -> bool:
         """Deletes a secret, unless something still refers to it."""
-        if path in self._uses():
-            return False
+        return path not in self._needed() and self._delete(path)
+
+    def _delete(self, path: str) -> bool:
         with self._database:
             if card := self._inbox.waiting(_SENDER.key).get(path):
                 self._inbox.withdraw(card, "Withdrawn", "as nothing uses it")
@@ -218,6 +225,11 @@ class Secrets:
             uses.setdefault(use.path, []).append(use)
         return uses
 
+    def _needed(self) -> dict[str, list[str]]:
+        """The users that keep each secret from being deleted."""
+        users = {p: [u.by for u in uses if not u.optional] for p, uses in self._uses().items()}
+        return {path: each for path, each in users.items() if each}
+
 
 def _ref(path: str) -> str:
     return f"secret {path}"
@@ -253,6 +265,7 @@ def _describe(path: str, row: sqlite3.Row | None, uses: dict[str, list[Use]]) ->
         last_used_at=clock.moment(row["used_at"]) if row and row["used_at"] else None,
         reference=(shlex.join if source == "command" else "".join)(reference) or None,
         visible=f"The value itself, not a stand-in, is given to {raw}." if raw else None,
+        internal=bool(used) and all(use.internal for use in used),
     )
 
 

@@ -156,8 +156,10 @@ def test_offers_are_ranked_by_the_whole_cost(gpu):
     assert cheapest["download_usd"] > 1 and offers[0] != cheapest
 
 
-def test_a_project_with_a_machine_cannot_be_removed(gpu):
+def test_a_project_with_a_machine_cannot_be_removed_nor_can_the_key_to_it(gpu):
+    gpu.daemon.api("PUT", "/secrets/gpu/vast/key", {"value": gpu.market.key})
     gpu.set_up()
+    assert "machines on Vast.ai" in gpu.daemon.refused(409, "DELETE", "/secrets/gpu")
     assert "gpu destroy" in gpu.daemon.cli_error(12, "project", "rm", "demo")
     gpu.post("destroy", wait_seconds=20)
     gpu.daemon.cli("project", "rm", "demo")
