@@ -65,7 +65,9 @@ def configure(parser: Parser) -> None:
     setting = verb("set", "waking, the standing allowance, and the config's secrets", change)
     setting.add_argument("--wake", action="store_const", const=True, help="a request starts it")
     setting.add_argument("--no-wake", action="store_const", const=False, dest="wake")
-    setting.add_argument("--allowance", metavar="USD|none", help="agents rent up to this an hour")
+    setting.add_argument(
+        "--allowance", metavar="USD|none", help="agents rent up to this an hour, for any time"
+    )
     setting.add_argument("--secret", action="append", default=[], metavar="VARIABLE=[PATH]")
 
 
