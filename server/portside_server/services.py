@@ -195,7 +195,7 @@ class Services:
             *of_gpus.tools(),
             runs.Runs(self.gpus, of_gpus, callers, runners, self.inbox, self.sessions).tool(),
             *agents.AgentTools(
-                delegation, callers, self.agents, self.sandboxes, self.inbox, self.sessions
+                delegation, callers, self.agents, self.sandboxes, self.inbox
             ).tools(),
             *inbox.tools(self.inbox),
             *images.ImageTools(self.images, self.inbox).tools(),

@@ -4,7 +4,7 @@ import pytest
 
 from portside_server.sessions.delegation import MAX_WORKING
 from tests.support.mcp_client import McpClient
-from tests.support.tools import call, result, use
+from tests.support.tools import call, use
 from tests.support.waiting import until
 
 
@@ -89,31 +89,10 @@ def test_depth_and_number_are_limited(daemon):
     assert "at once" in client.fails("agent_run", agent="coder", prompt="One more")["error"]
 
 
-def test_each_prompt_for_an_agent_with_a_laxer_mode_needs_a_yes(daemon):
-    daemon.add_agent("bold", permissions="bypass")
-    inside, work = daemon.session(), {"agent": "bold", "prompt": script({"say": "Done."})}
-    listed = use(daemon, "agent_list", inside=inside)["agents"]
-    assert [agent["name"] for agent in listed if agent["needs_yes"]] == ["bold"]
-    assert "yes" in use(daemon, "agent_run", inside=inside, wait_seconds=0, **work)["next"]
-    card = daemon.until_asked()
-    assert card["summary"] == work["prompt"] and len(daemon.api("GET", "/sessions")) == 1
-    page = daemon.http.get(
-        f"/inbox/{card['id']}", headers={"Authorization": f"Bearer {daemon.token}"}
-    )
-    assert "whose mode is bypass" in page.text and "Done." in page.text.partition("<pre>")[2]
-    daemon.answer(card)
-    done = use(daemon, "agent_run", inside=inside, **work)
-    assert done["reply"] == "Done."
-
-    daemon.prompt(inside, call("agent_run", session_id=done["session_id"], prompt=work["prompt"]))
-    daemon.answer(daemon.until_asked(), "deny")
-    assert "not allowed" in result(daemon, inside)["error"]
-
-
 @pytest.mark.sandbox
 def test_a_sandboxed_agent_cannot_hand_work_to_one_with_more_rights(daemon):
     daemon.add_agent("boxed", sandbox="bwrap", allow=["a.example"])
-    daemon.add_agent("peer", sandbox="bwrap")
+    daemon.add_agent("peer", sandbox="bwrap", permissions="bypass")
     daemon.add_agent("wider", sandbox="bwrap", allow=["b.example"])
     inside = daemon.session(agent="boxed")
     listed = {

@@ -8,25 +8,19 @@ import msgspec
 from msgspec import Meta
 
 from ..errors import Forbidden, Invalid
+from ..gpus import Place
 from ..inbox import Filter, Inbox, View
 from ..projects import Agent, Agents
 from ..sandbox import Sandboxes
-from ..sessions import Origin, Session, Sessions
+from ..sessions import Origin, Session
 from ..sessions.delegation import Delegation, excess
 from ..sessions.state import EventKind
 from ..tools import Context, Tool, hints
 from ..wire import Json
 from . import waiting
 from .callers import Callers, ProjectDir
-from .handovers import Handovers
 
 SessionId = Annotated[str, Meta(description="From an earlier agent_run.")]
-
-_WAITS_FOR_YES = {
-    "status": "running",
-    "next": "Nothing has started: that agent's permission mode is laxer than yours, so it waits "
-    "for a yes in the person's inbox. Call agent_run again with the same arguments.",
-}
 
 
 class Listing(msgspec.Struct, forbid_unknown_fields=True):
@@ -53,15 +47,12 @@ class AgentTools:
         agents: Agents,
         sandboxes: Sandboxes,
         inbox: Inbox,
-        sessions: Sessions,
     ) -> None:
         self._delegation = delegation
         self._callers = callers
         self._agents = agents
         self._sandboxes = sandboxes
         self._inbox = inbox
-        self._sessions = sessions
-        self._handovers = Handovers(callers, inbox)
 
     async def list_agents(self, context: Context, given: Listing) -> Json:
         place = self._callers.place(context, given.project_dir)
@@ -72,7 +63,6 @@ class AgentTools:
                 "model": agent.settings.model,
                 "permissions": agent.settings.permissions,
                 "sandboxed": self._sandboxes.expected(agent.settings),
-                "needs_yes": self._handovers.needs_yes(context, agent),
                 "unavailable": self._refusal(context, agent),
             }
             for agent in self._agents.all(place.project)
@@ -84,18 +74,25 @@ class AgentTools:
     async def run(self, context: Context, given: Work) -> Json:
         client = hashlib.sha256(f"{context.sender.key} {context.key}".encode()).hexdigest()[:16]
         opening, asking = (Origin(client, n, f"by {context.sender.name}") for n in (0, 1))
-        loop = asyncio.get_running_loop()
-        end = loop.time() + given.wait_seconds
         if given.session_id:
-            session = await self._go_on(context, given, asking)
-        elif given.prompt.strip():
-            session = await self._begin(context, given, opening, asking)
-        else:
+            session = self._delegation.get(context.sender, given.session_id)
+        elif not given.prompt.strip():
             raise Invalid("Give a prompt, or the session_id of a turn to rejoin.")
-        if session is None:
-            return _WAITS_FOR_YES
+        else:
+            place = self._callers.place(context, given.project_dir)
+            session = await self._session_for(context, place, given, opening)
+        last = await self._delegation.last_prompt(session) if session.state.busy else None
+        is_repeat = last == given.prompt
+        is_resent = session.state.holds(asking.key) or session.log.last(
+            asking.key, EventKind.PROMPT
+        )
+        if given.prompt.strip() and not (is_repeat or is_resent):
+            self._check(context, Agent(session.agent, self._callers.settings(session)), session)
+            if given.session_id and not session.state.busy:
+                self._delegation.make_room(context.sender)
+            session.prompt(asking, [{"type": "text", "text": given.prompt}])
         try:
-            return await self._report(context, session, max(end - loop.time(), 0))
+            return await self._report(context, session, given.wait_seconds)
         except asyncio.CancelledError:
             if context.given_up() and not session.deleted:
                 session.cancel(Origin.once(asking.label))
@@ -112,55 +109,17 @@ class AgentTools:
         session.cancel(Origin.once(f"by {context.sender.name}"))
         return await self._report(context, session, given.wait_seconds or 20)
 
-    async def _begin(
-        self, context: Context, given: Work, opening: Origin, asking: Origin
-    ) -> Session | None:
-        """The same work, asked for again while it runs, is that work. None waits for a yes."""
-        place = self._callers.place(context, given.project_dir)
+    async def _session_for(
+        self, context: Context, place: Place, given: Work, origin: Origin
+    ) -> Session:
+        """The same work, asked for again while it runs, is that work."""
         agent = self._agents.get(place.project, given.agent or None)
         self._check(context, agent, None)
         for session in self._delegation.of(context.sender):
             is_same = (session.agent, session.asked_folder) == (agent.name, place.folder)
             if is_same and await self._delegation.last_prompt(session) == given.prompt:
                 return session
-        if (earlier := self._sessions.opened_by(opening)) and _was_sent(earlier, asking):
-            return earlier
-        if not await self._allowed(context, agent, place.folder, given):
-            return None
-        session = await self._delegation.start(context.sender, place.folder, agent.name, opening)
-        self._prompt(context, session, given.prompt, asking)
-        return session
-
-    async def _go_on(self, context: Context, given: Work, asking: Origin) -> Session | None:
-        """As `_begin`, in a session that the caller has."""
-        session = self._delegation.get(context.sender, given.session_id)
-        if not given.prompt.strip() or _was_sent(session, asking):
-            return session
-        if session.state.busy and await self._delegation.last_prompt(session) == given.prompt:
-            return session
-        agent = self._checked(context, session)
-        if not await self._allowed(context, agent, session.asked_folder, given):
-            return None
-        session = self._delegation.get(context.sender, given.session_id)  # if it is still there
-        if not session.state.busy:
-            self._delegation.make_room(context.sender)
-        self._prompt(context, session, given.prompt, asking)
-        return session
-
-    def _prompt(self, context: Context, session: Session, prompt: str, asking: Origin) -> None:
-        if not _was_sent(session, asking):
-            self._checked(context, session)
-            session.prompt(asking, [{"type": "text", "text": prompt}])
-
-    async def _allowed(self, context: Context, agent: Agent, folder: str, given: Work) -> bool:
-        return await self._handovers.allowed(
-            context, agent, folder, given.prompt, given.wait_seconds
-        )
-
-    def _checked(self, context: Context, session: Session) -> Agent:
-        agent = Agent(session.agent, self._callers.settings(session))
-        self._check(context, agent, session)
-        return agent
+        return await self._delegation.start(context.sender, place.folder, agent.name, origin)
 
     def _refusal(
         self, context: Context, agent: Agent, session: Session | None = None
@@ -221,9 +180,8 @@ class AgentTools:
                 "Hand work to an agent",
                 "Starts an agent in the project's folder with a prompt or, with session_id, goes "
                 "on with one. Returns its reply and the files that changed meanwhile. It spends "
-                "the person's model credit, and asks them for what its own settings require. One "
-                "with a laxer permission mode than yours waits for their yes first. On status "
-                '"running", rejoin it as next says; do not start other work in its place.',
+                "the person's model credit, and asks them for what its own settings require. On "
+                'status "running", rejoin with agent_status; do not start the work again.',
                 Work,
                 self.run,
                 hints(destroys=True, outside=True),
@@ -245,8 +203,3 @@ class AgentTools:
                 hints(repeats=True),
             ),
         ]
-
-
-def _was_sent(session: Session, asking: Origin) -> bool:
-    """By the same call, before a restart cut it short."""
-    return bool(session.state.holds(asking.key) or session.log.last(asking.key, EventKind.PROMPT))

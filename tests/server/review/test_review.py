@@ -188,7 +188,7 @@ def test_what_an_agent_in_a_worktree_starts_works_there_too(home):
     init(home)
     without_bubblewrap(home)
     home.start().add_project("demo")
-    home.add_agent("coder", worktree=True, permissions="bypass")
+    home.add_agent("coder", worktree=True)
     home.api("POST", "/projects/demo/agents", {"name": "shell", "permissions": "bypass"})
     session = home.session(call("agent_run", agent="shell", prompt="echo x > x"))
     assert card(home, session)["detail"]["review"]["files"] == 1
