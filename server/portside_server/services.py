@@ -114,6 +114,7 @@ class Services:
             self.secrets,
             self.sandboxes,
             self.network,
+            lambda project, agent: self.images.for_agent(project, agent),
             self.access.session_token,
             port,
         )
@@ -136,7 +137,6 @@ class Services:
             home.builds,
             home.network,
         )
-        self.launcher.image_for = self.images.for_agent
         self.tools = Tools(self._make_tools)
         refuse_always(self.inbox)
         self.sessions = Sessions(
@@ -158,7 +158,7 @@ class Services:
         self.automations = automations = Automations(
             self.database, self.changes, self.inbox, self.projects, self.agents, self.sessions
         )
-        self.sessions.on_pause.append(automations.session_paused)
+        self.sessions.starter.on_pause.append(automations.session_paused)
         self.images.queue.on_ended.append(automations.build_ended)
         self.gpus.engine.setup.on_ready = automations.gpu_ready
         self.secrets.on_settled = self.sandboxes.on_settled = self.sessions.settled

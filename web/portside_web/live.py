@@ -134,7 +134,7 @@ class Tab:
             self._changed.add(Topic.SESSIONS)
         if session.deleted or self._revision is None or self._revision >= session.log.head:
             return None
-        await self._services.sessions.fold(session)
+        await session.transcript.fold()
         blocks = session.transcript.changed_since(self._revision, _MOST_BLOCKS)
         self._revision = session.transcript.revision
         if far_behind := len(blocks) == _MOST_BLOCKS:

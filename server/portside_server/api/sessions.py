@@ -232,7 +232,7 @@ async def _ask_agent(call: Call, session: str, method: str, params: Json) -> Ses
 async def read_transcript(call: Call, session: str, query: Page) -> list[Block]:
     """The last blocks, or the last before one, oldest first."""
     found = call.services.sessions.get(session)
-    await call.services.sessions.fold(found)
+    await found.transcript.fold()
     return found.transcript.before(query.before and min(max(query.before, 1), 2**62), query.limit)
 
 
@@ -250,7 +250,7 @@ async def export_session(call: Call, session: str) -> Response:
     """The whole transcript as Markdown."""
     sessions = call.services.sessions
     found, summary = sessions.get(session), sessions.catalogue.get(session)
-    await sessions.fold(found)
+    await found.transcript.fold()
 
     async def parts() -> AsyncIterator[bytes]:
         async for part in export.markdown(summary, found.transcript, call.services.inbox):

@@ -2,7 +2,7 @@
 
     clients ── Session ── Machine            the rules: turns, queue, ids, questions; no I/O
                   ├────── Log ── Transcript  what happened, in order; and the same, folded to read
-                  └────── KeeperLink ── keeper ── agent
+                  └────── Runner ── Process ── KeeperLink ── keeper ── agent
 
 Whatever happens to a session is one step of its machine inside one transaction, which stores the
 events, the machine's new state and the offset of the agent's output together. Only after the

@@ -128,10 +128,10 @@ class Delegation:
     async def outcome(self, session: Session) -> Outcome:
         """Of its last turn, so far. One that has no ending yet still runs when this returns."""
         began, ended = await self._last(session, EventKind.PROMPT), None
-        await self._sessions.fold(session)
+        await session.transcript.fold()
         if began and not session.state.turn:
             ended = await self._last(session, EventKind.END, began.seq)
-            await self._sessions.fold(session)  # it may have ended during the first
+            await session.transcript.fold()  # it may have ended during the first
         ending = wire.loads_exactly(ended.body) if ended else {}
         blocks = session.transcript.this_turn()[::-1]
         reply = "".join(

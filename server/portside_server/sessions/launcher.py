@@ -54,10 +54,6 @@ class Run:
         return self.project.folder if self.project and inside else folder
 
 
-async def _no_image(_: Project | None, agent: Agent) -> str:
-    raise AgentFailed(f"There is no image for the agent {agent.name}.")
-
-
 class Launcher:
     def __init__(
         self,
@@ -68,6 +64,7 @@ class Launcher:
         secrets: Secrets,
         sandboxes: Sandboxes,
         network: Network,
+        image_for: Callable[[Project | None, Agent], Awaitable[str]],
         session_token: Callable[[str], str],
         port: int,
     ) -> None:
@@ -82,7 +79,7 @@ class Launcher:
         self.network = network
         self.containers = sandboxes.containers
         # Returns a reference to a podman agent's image, or raises why it has none.
-        self.image_for: Callable[[Project | None, Agent], Awaitable[str]] = _no_image
+        self._image_for = image_for
 
     async def prepare(self, run: Run) -> Program:
         agent, settings, harness = run.agent, run.agent.settings, self.harness(run.agent)
@@ -90,7 +87,7 @@ class Launcher:
         driver = await self._sandboxes.choose(settings)
         image = None
         if driver and driver.has_image:
-            image = run.image or await self.image_for(run.project, agent)
+            image = run.image or await self._image_for(run.project, agent)
         access = self._models.choose(run.project, settings, agent.name)
         references = [each for each in (access.reference, *settings.secrets.values()) if each]
         needed_by = f"The agent {agent.name}"

@@ -6,40 +6,36 @@ import logging
 import os
 import secrets
 import shutil
-import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from .. import clock
-from ..errors import Invalid, NotFound, Problem, StorageFailed, TooMany
-from ..inbox import Inbox, Item, Sender
+from ..errors import Invalid, NotFound, Problem, StorageFailed
+from ..inbox import Inbox, Item
 from ..permissions import Rules
-from ..projects import Agent, Agents, Project, Projects
+from ..projects import Agents, Project, Projects
 from ..projects.projects import check_folder
 from ..settings import Settings
 from ..store import Changes, Database, Group
-from ..text import one_line
 from ..tools import Tools
 from ..wire import Json
-from . import link, watch
+from . import link, timeouts
 from .catalogue import Catalogue, Search
+from .chores import Chores
 from .desk import TOPIC, Desk
 from .errands import Errands
-from .launcher import Launcher, Run
+from .folding import Folding
+from .launcher import Launcher
 from .profile import Profile, offer_to_agent
 from .reviewer import Reviewer
-from .session import Session, Surroundings
+from .session import Session
+from .starter import Starter
 from .state import Call, Origin, Phase, Status
+from .surroundings import Surroundings
 
-_FOLD_DELAY = 5.0  # whoever reads a transcript folds it first
-# A question or the end of a turn folds all that is left at once, so a flood must not get far ahead.
-_MOST_UNFOLDED = 512 * 1024
-_DRAFT_SECONDS = 300.0
-_SILENT_TASK_SECONDS = 86400.0  # some agents never say that a tool call has ended
 # What the session page and the API can show.
 _PAGE_CAPABILITIES: Json = {"session": {"configOptions": {"boolean": {}}}}
 
@@ -67,7 +63,7 @@ class Sessions:
         self._projects = projects
         self._agents = agents
         self._launcher = launcher
-        self._inbox = inbox
+        self.starter = Starter(inbox, projects, agents, launcher, reviewer)
         self.desk = Desk(inbox, rules, projects, agents)
         self.errands = Errands(inbox, rules, projects, agents, tools)
         self._around = Surroundings(
@@ -76,21 +72,17 @@ class Sessions:
             self.desk,
             folder,
             self.errands,
-            self._program,
-            self._needs_sign_in,
-            self._paused,
+            self.starter,
             self._stepped,
             link.Limits(int(settings.spool_mb * 2**20), int(settings.agent_log_mb * 2**20)),
             Group(database),
         )
         self.catalogue = Catalogue(database)
-        # Told of a turn's end, and then whether the agent has ended too.
-        self.on_pause: list[Callable[[Session, bool], None]] = []
         # One object per session, kept for as long as it runs or anything refers to it.
         self._loaded: WeakValueDictionary[int, Session] = WeakValueDictionary()
         self._running: set[Session] = set()
-        self._unfolded: set[Session] = set()
-        self._chores: dict[object, asyncio.Task[None]] = {}
+        self._chores = Chores()
+        self._folding = Folding(self._chores)
         inbox.listen(TOPIC, self._answered)
 
     def recover(self) -> None:
@@ -102,12 +94,12 @@ class Sessions:
         for (row_id,) in rows.fetchall():
             session = self._load(row_id)
             if session.state.phase is not Phase.STOPPED:
-                session.reconnect()
+                session.runner.reconnect()
             self._stepped(session)
             self.discard(session)
         erased = "SELECT id FROM sessions WHERE id NOT IN (SELECT id FROM progress)"
         for (row_id,) in self._database.execute(erased).fetchall():
-            self._chore(row_id, self._clear(row_id))
+            self._chores.begin(row_id, self._clear(row_id))
         known = {name for (name,) in self._database.execute("SELECT name FROM sessions")}
         for folder in self._around.folder.glob("*"):
             if folder.name not in known:
@@ -117,10 +109,9 @@ class Sessions:
 
     def close(self) -> None:
         """The agents run on."""
-        for chore in self._chores.values():
-            chore.cancel()
+        self._chores.close()
         for session in self._running:
-            session.disconnect()
+            session.runner.disconnect()
 
     def get(self, session_id: str) -> Session:
         return self._load(self.catalogue.get(session_id).row_id)
@@ -217,7 +208,7 @@ class Sessions:
             session.discarded = True
             with self._database:
                 self._database.update("sessions", session.row_id, opened_by=None)
-            self._chore(session, self.delete(session, "as unused"))
+            self._chores.begin(session, self.delete(session, "as unused"))
 
     async def delete(self, session: Session, by: str) -> None:
         """Refused while its worktree holds work that is not merged."""
@@ -279,26 +270,11 @@ class Sessions:
             with self._load(row_id).step() as machine:
                 machine.settled(refusal)
 
-    async def fold(self, session: Session) -> None:
-        """Brings a transcript up to date, a page at a time, so that other sessions go on."""
-        goal = session.log.head
-        while session.transcript.revision < goal and session.transcript.fold_page():
-            await asyncio.sleep(0)
-
-    async def fold_all(self) -> None:
-        for session in tuple(self._unfolded):
-            self._unfolded.discard(session)
-            try:
-                await self.fold(session)
-            except StorageFailed as problem:
-                logger.error("Session %s: %s", session.id, problem.detail)
-                self._unfolded.add(session)
-
     async def search(self, typed: str) -> Search | None:
         """For `Catalogue.find`. None if nothing was typed."""
         if not typed.strip():
             return None
-        await self.fold_all()
+        await self._folding.fold_all()
         return await self.catalogue.search(typed.strip())
 
     def _load(self, row_id: int) -> Session:
@@ -307,59 +283,9 @@ class Sessions:
             session = self._loaded[row_id] = Session(self._around, row_id)
         return session
 
-    def _agent_of(self, session: Session) -> tuple[Project | None, Agent]:
-        project = self._projects.by_id(session.project) if session.project else None
-        return project, self._agents.get(project, session.agent)
-
-    async def _program(self, session: Session) -> link.Program:
-        project, agent = self._agent_of(session)
-        more = session.profile.setup.get("additionalDirectories")
-        roots = [each for each in more if isinstance(each, str)] if isinstance(more, list) else []
-        run = Run(
-            session.id,
-            project,
-            agent,
-            session.folder,
-            session.files,
-            session.id,
-            more_folders=roots,
-            worktree=session.worktree,
-            asked_folder=session.asked_folder,
-        )
-        if session.worktree or os.path.lexists(f"{run.root}/.git"):
-            await self._reviewer().starting(session, run)
-        return await self._launcher.prepare(run)
-
-    def _paused(self, session: Session, ended: bool) -> None:
-        if session.sandbox not in (None, "none"):
-            watch.report(self._inbox, session.sender, session.files)
-        if ended:
-            self._launcher.network.shut(session.id)
-        elif os.path.isdir(session.review_files):
-            self._reviewer().turn_ended(session)
-        for listener in self.on_pause:
-            listener(session, ended)
-
     def note(self, session_id: str, text: str) -> None:
         with contextlib.suppress(NotFound):
             self.get(session_id).note(text)
-
-    def _needs_sign_in(self, session: Session, reason: str) -> None:
-        """A draft is soon gone, with its items: so its card is the agent's."""
-        if "Portside blocked " in reason:  # agents take the filter's 403 for a refused key
-            return
-        with contextlib.suppress(NotFound, TooMany):
-            project, agent = self._agent_of(session)
-            advice = self._launcher.sign_in_advice(project, agent)
-            is_draft = session.state.status is Status.DRAFT
-            key = f"agent {session.project} {agent.name}" if is_draft else session.sender.key
-            self._inbox.tell(
-                Sender("agent", agent.name, key, session.project, None if is_draft else session.id),
-                f"{agent.name} needs you to sign in",
-                f"{advice}\n\nThen send your prompt again. It said:\n\n> {one_line(reason, 500)}",
-                status="attention",
-                detail={"markdown": True},
-            )
 
     def _answered(self, item: Item, ref: str) -> None:
         row_id = self._database.value("SELECT id FROM sessions WHERE name = ?", item.session_id)
@@ -374,68 +300,5 @@ class Sessions:
             self._running.discard(session)
         elif session not in self._running:
             self._running.add(session)
-            self._chore("sweep", self._sweep())
-        if session.log.unfolded > _MOST_UNFOLDED:
-            with contextlib.suppress(StorageFailed):
-                while session.log.unfolded > _MOST_UNFOLDED and session.transcript.fold_page():
-                    pass
-        if session not in self._unfolded:
-            self._unfolded.add(session)
-            self._chore("fold", self._fold_soon())
-
-    def _chore(self, name: object, work: Coroutine[Any, Any, None]) -> None:
-        """Runs `work` in the background, unless the same is running."""
-
-        def done(task: asyncio.Task[None]) -> None:
-            if self._chores.get(name) is task:
-                del self._chores[name]
-            if not task.cancelled() and (error := task.exception()):
-                logger.error("A background task failed", exc_info=error)
-
-        if name in self._chores and not self._chores[name].done():
-            work.close()
-        else:
-            self._chores[name] = task = asyncio.create_task(work)
-            task.add_done_callback(done)
-
-    async def _fold_soon(self) -> None:
-        while self._unfolded:
-            await asyncio.sleep(_FOLD_DELAY)
-            await self.fold_all()
-
-    async def _sweep(self) -> None:
-        limits = self._settings
-        shortest = min(limits.idle_timeout, limits.start_timeout, limits.cancel_timeout)
-        while self._running:
-            await asyncio.sleep(min(shortest / 4, 5))
-            for session in tuple(self._running):
-                try:
-                    self._check_time(session)
-                except Problem as problem:
-                    logger.error("Session %s: %s", session.id, problem.detail)
-
-    def _check_time(self, session: Session) -> None:
-        state, limits, now = session.state, self._settings, time.monotonic()
-        idle = limits.idle_timeout + _SILENT_TASK_SECONDS * bool(state.background)
-        if state.awaits_agent:
-            limit = limits.start_timeout if state.starting else limits.cancel_timeout
-            if now - session.waiting_since > limit:
-                with session.step() as machine:
-                    machine.overdue(_overdue(session, limit))
-        elif state.busy or state.phase is Phase.STOPPING:
-            return
-        elif state.status is Status.DRAFT:
-            if now - session.quiet_since > min(_DRAFT_SECONDS, limits.idle_timeout):
-                self.discard(session)
-        elif not session.watched and now - session.quiet_since > idle:
-            with session.step() as machine:
-                machine.stop("for being idle")
-
-
-def _overdue(session: Session, seconds: float) -> str:
-    if session.state.starting:
-        return (
-            f"The agent {session.agent} did not answer within {seconds:g} seconds of starting. "
-            "Check that its command speaks ACP on stdio, or raise start_timeout in config.toml."
-        )
-    return f"The agent went on for {seconds:g} seconds after a cancel, so it was stopped."
+            self._chores.begin("sweep", timeouts.sweep(self._running, self._settings, self.discard))
+        self._folding.stepped(session)

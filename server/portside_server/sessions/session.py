@@ -2,29 +2,23 @@
 
 import asyncio
 import functools
-import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from .. import clock, wire
-from ..errors import AgentFailed, NotFound, Problem, StorageFailed, TooMany, Waiting
-from ..inbox import Item, Kind, Sender
-from ..store import Changes, Database, Group, Topic
+from ..errors import AgentFailed, NotFound, TooMany
+from ..inbox import Sender
+from ..store import Topic
 from ..wire import Json
-from . import process
-from .desk import Desk
-from .errands import Errands
-from .link import Exit, Limits, Program
 from .log import Log
 from .machine import Machine
 from .output import Unreadable
-from .process import Process
 from .profile import Profile
+from .runner import Runner
 from .state import (
     Ask,
     Call,
@@ -46,26 +40,10 @@ from .state import (
     Withdraw,
     Write,
 )
+from .surroundings import Surroundings
 from .transcript import Transcript
 
 _encode = msgspec.json.Encoder().encode
-
-logger = logging.getLogger(__name__)
-
-
-class Surroundings(msgspec.Struct, frozen=True):
-    database: Database
-    changes: Changes
-    desk: Desk
-    folder: Path
-    errands: Errands
-    program: Callable[["Session"], Awaitable[Program]]
-    needs_sign_in: Callable[["Session", str], None]
-    # Told of a turn's end, and then whether the agent has ended too.
-    paused: Callable[["Session", bool], None]
-    stepped: Callable[["Session"], None]
-    limits: Limits
-    group: Group
 
 
 class Session:
@@ -79,9 +57,8 @@ class Session:
         self.discarded = False  # deleted, or on its way to that
         self.quiet_since = self.waiting_since = time.monotonic()
         self._watchers: dict[Callable[[], None], bool] = {}
-        self._process: Process | None = None
-        self._tasks: dict[int | str, asyncio.Task[None]] = {}  # the launch, and each errand
         self._machine = Machine(State(), Profile())
+        self.runner = Runner(self, self._machine, around)
         self._load()
 
     def _load(self) -> None:
@@ -95,7 +72,7 @@ class Session:
         self.worktree: str | None = row["worktree"]
         self.project: str | None = row["project"] and str(row["project"])
         self.sandbox: str | None = row["sandbox"]
-        self._offset: int = row["offset"]
+        self.offset: int = row["offset"]  # how far this run's output is stored
         self._stored_status = Status(row["status"])
         self._stored_state: bytes = row["machine"]
         self._stored_profile = msgspec.json.decode(row["profile"], type=Profile)
@@ -264,6 +241,22 @@ class Session:
                 self.waiting_since = self.quiet_since
             self._database.after_commit(self._stepped)
 
+    def receive(
+        self, messages: list[Json | Unreadable], offset: int, taken: int, only_text: bool
+    ) -> None:
+        """Stores the agent's messages: see `process.Store`."""
+        with self.step(only_text=only_text and not self.state.outbox) as machine:
+            self.offset = offset
+            machine.taken(taken)
+            for message in messages:
+                if isinstance(message, Unreadable):
+                    machine.unreadable(message.head, message.reason)
+                else:
+                    machine.receive(message)
+                # A question is put before the next message, which may be the one to withdraw it.
+                while machine.effects:
+                    self._perform(machine.effects.popleft())
+
     def _save(self, only_text: bool) -> None:
         # Streamed text leaves the state as it is, and a queue of images is slow to encode.
         state = self._stored_state if only_text else _encode(self.state)
@@ -276,12 +269,12 @@ class Session:
             self._stored_profile = profile
         if state == self._stored_state:
             sql = "UPDATE progress SET offset = ? WHERE id = ?"
-            self._database.execute(sql, self._offset, self.row_id)
+            self._database.execute(sql, self.offset, self.row_id)
             return
         status = self.state.status
         self._database.execute(
             "UPDATE progress SET offset = ?, status = ?, changed_at = ?, machine = ? WHERE id = ?",
-            *(self._offset, status.value, clock.now(), state, self.row_id),
+            *(self.offset, status.value, clock.now(), state, self.row_id),
         )
         if status is not self._stored_status:
             changes.publish(Topic.SESSIONS)
@@ -298,11 +291,11 @@ class Session:
             case Record():
                 self.log.append(effect.kind, effect.tag, effect.body)
             case Write():
-                later(functools.partial(self._write, effect.number, effect.line))
+                later(functools.partial(self.runner.write, effect.number, effect.line))
             case TurnEnded():
                 if not self.watched:
                     desk.turn_ended(self, effect.outcome)
-                later(lambda: self._around.paused(self, False))
+                later(lambda: self._around.starter.paused(self, False))
             case Ask():
                 self._ask(effect)
             case Withdraw():
@@ -310,18 +303,18 @@ class Session:
             case Failed() if self.state.conversation:
                 desk.failed(self, effect.reason)
             case Launch():
-                self._offset = 0
-                self._process = None
-                later(lambda: self._begin("launch", self._launch()))
+                self.offset = 0
+                self.runner.forget_process()
+                later(self.runner.launch)
             case RunErrand(number):
-                later(lambda: self._begin(number, self._run_errand(number)))
+                later(lambda: self.runner.begin_errand(number))
             case DropErrand(number):
                 self._around.errands.drop(effect.item, effect.by)
-                later(lambda: self._end(number))
+                later(lambda: self.runner.drop_errand(number))
             case NeedsSignIn():
-                self._around.needs_sign_in(self, effect.reason)
+                self._around.starter.needs_sign_in(self, effect.reason)
             case Halt():
-                later(self._halt)
+                later(self.runner.halt)
 
     def _ask(self, ask: Ask) -> None:
         try:
@@ -332,128 +325,3 @@ class Session:
         body = {"method": ask.method, "params": params, "item": item.id, "during": ask.during}
         self.log.append(EventKind.QUESTION, str(ask.number), body)
         self._around.desk.decide(self, item)
-
-    # The agent's process
-
-    def reconnect(self) -> None:
-        """Picks up the keeper that an earlier daemon left."""
-        self._new_process().reconnect()
-
-    def disconnect(self) -> None:
-        for name in list(self._tasks):
-            self._end(name)
-        if self._process:
-            self._process.close()
-
-    def _new_process(self) -> Process:
-        self._process = Process(
-            self.files / f"run-{self.state.run}",
-            self.agent_log,
-            self._offset,
-            self._around.limits,
-            self._around.group,
-            self._store,
-            self._exited,
-            self._reconnected,
-        )
-        return self._process
-
-    def _begin(self, name: int | str, work: Coroutine[Any, Any, None]) -> None:
-        self._end(name)
-        self._tasks[name] = task = asyncio.create_task(work)
-        task.add_done_callback(lambda _: self._tasks.get(name) is task and self._tasks.pop(name))
-
-    def _end(self, name: int | str) -> None:
-        if task := self._tasks.pop(name, None):
-            task.cancel()
-
-    async def _launch(self) -> None:
-        try:
-            program = await self._around.program(self)
-            self._launching(program.sandbox)
-            self._machine.own_server, self._machine.pump = program.tools, program.pump
-            self._new_process().start(program)
-        except Waiting as waiting:
-            with self.step() as machine:
-                begins = machine.wait_for(waiting.ref, waiting.detail)
-                card = waiting.ask() if self.state.waiting else None
-                if begins and isinstance(card, Item) and card.kind is Kind.PERMISSION:
-                    machine.put_to_clients(card.id, card.title, card.summary)
-        except Exception as error:
-            if not isinstance(error, Problem | OSError):
-                logger.exception("Session %s: the start failed", self.id)
-            reason = f"The agent {self.agent} cannot be started: {error}."
-            with self.step() as machine:
-                self._database.after_commit(lambda: self._around.paused(self, True))
-                machine.exited(error.detail if isinstance(error, Problem) else reason, clean=False)
-        else:
-            logger.info("Session %s: started %s in %s", self.id, self.agent, self.folder)
-            self._send_outbox()
-
-    def _launching(self, sandbox: str) -> None:
-        if sandbox != self.sandbox or self.state.waiting:
-            with self.step() as machine:
-                machine.end_wait()
-                self.sandbox = sandbox
-                self._database.update("sessions", self.row_id, sandbox=sandbox)
-                self._around.changes.publish(Topic.SESSIONS)
-
-    async def _run_errand(self, number: int) -> None:
-        while errand := self.state.errands.get(number):
-            try:
-                outcome = await self._around.errands.run(self, number, errand)
-            except Problem as problem:
-                outcome = wire.refusal(problem)
-            try:
-                with self.step() as machine:
-                    if number in self.state.errands:
-                        machine.end_errand(number, outcome)
-            except StorageFailed:
-                await asyncio.sleep(process.RETRY_SECONDS)
-
-    def _halt(self) -> None:
-        self._end("launch")
-        if self._process:
-            self._process.stop()
-        else:
-            self._exited(Exit(None))
-
-    def _write(self, number: int, line: bytes) -> None:
-        if self._process:
-            self._process.write(number, line)
-
-    def _reconnected(self) -> None:
-        with self.step() as machine:
-            machine.recover()
-        self._send_outbox()
-        for number in self.state.errands.keys() - self._tasks.keys():
-            self._begin(number, self._run_errand(number))
-
-    def _send_outbox(self) -> None:
-        for number, line in self.state.outbox:
-            self._write(number, bytes(line))
-
-    def _store(
-        self, messages: list[Json | Unreadable], offset: int, taken: int, only_text: bool
-    ) -> None:
-        with self.step(only_text=only_text and not self.state.outbox) as machine:
-            self._offset = offset
-            machine.taken(taken)
-            for message in messages:
-                if isinstance(message, Unreadable):
-                    machine.unreadable(message.head, message.reason)
-                else:
-                    machine.receive(message)
-                # A question is put before the next message, which may be the one to withdraw it.
-                while machine.effects:
-                    self._perform(machine.effects.popleft())
-
-    def _exited(self, ending: Exit) -> None:
-        how = "was stopped" if ending.status is None else f"ended with status {ending.status}"
-        logger.info("Session %s: the agent %s", self.id, how)
-        data = {"exitStatus": ending.status, "stderrTail": ending.stderr}
-        with self.step() as machine:
-            # First, so that it comes before any new start that this sets off.
-            self._database.after_commit(lambda: self._around.paused(self, True))
-            reason = process.describe(self.agent, ending)
-            machine.exited(reason, clean=not ending.status, data=data)

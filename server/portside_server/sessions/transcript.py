@@ -3,6 +3,7 @@
 It is one more reader of the log, and lags it a little. Pages, search and export all read blocks.
 """
 
+import asyncio
 import base64
 import binascii
 import sqlite3
@@ -78,7 +79,14 @@ class Transcript:
         self._log.unfolded = max(0, self._log.unfolded - sum(len(each.body) for each in events))
         return True
 
+    async def fold(self) -> None:
+        """Brings it up to date a page at a time, so that other sessions go on."""
+        goal = self._log.head
+        while self.revision < goal and self.fold_page():
+            await asyncio.sleep(0)
+
     def catch_up(self) -> None:
+        """The same at once, for use inside a step. `folding` sees to it that little is left."""
         while self.fold_page():
             pass
 

@@ -42,7 +42,7 @@ def earlier(services: Services, session: Session, before: int | None) -> Context
 
 async def _session(visit: Visit) -> Session:
     session = visit.services.sessions.get(visit.path["session"])
-    await visit.services.sessions.fold(session)
+    await session.transcript.fold()
     return session
 
 

@@ -1,0 +1,28 @@
+"""What all of a daemon's sessions share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from ..store import Changes, Database, Group
+from .desk import Desk
+from .errands import Errands
+from .link import Limits
+from .starter import Starter
+
+if TYPE_CHECKING:
+    from .session import Session
+
+
+class Surroundings(msgspec.Struct, frozen=True):
+    database: Database
+    changes: Changes
+    desk: Desk
+    folder: Path
+    errands: Errands
+    starter: Starter
+    stepped: Callable[["Session"], None]
+    limits: Limits
+    group: Group
