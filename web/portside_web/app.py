@@ -1,5 +1,7 @@
 """The Starlette app: the API, the pages and their files, behind one guard."""
 
+import asyncio
+import importlib
 import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -30,11 +32,13 @@ def build(services: Services) -> Starlette:
 
         return Pages(services)
 
+    of_pages = _on_demand("portside_web.routes", lambda: pages().router)
+
     @cache
     def rest() -> Router:
         from portside_server.api import table
 
-        return Router(table.routes(services), default=_on_demand(lambda: pages().router))
+        return Router(table.routes(services), default=of_pages)
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
@@ -60,14 +64,19 @@ def build(services: Services) -> Starlette:
         exception_handlers={HTTPException: _no_route, sqlite3.DatabaseError: unreadable},
         lifespan=lifespan,
     )
-    app.router.default = _on_demand(rest)
+    app.router.default = _on_demand("portside_server.api.table", rest)
     return app
 
 
-def _on_demand(load: Callable[[], Router]) -> ASGIApp:
+def _on_demand(module: str, load: Callable[[], Router]) -> ASGIApp:
     """A daemon that serves only editors never loads the rest of the API, or the pages."""
+    imported = False
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        nonlocal imported
+        if not imported:
+            await asyncio.to_thread(importlib.import_module, module)
+            imported = True
         await load()(scope, receive, send)
 
     return serve

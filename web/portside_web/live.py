@@ -141,7 +141,7 @@ class Tab:
             context = conversation.earlier(self._services, session, None)
         else:
             context = conversation.blocks_context(self._services, session, blocks)
-        html = self._site.render("sessions/blocks.html", context)
+        html = await self._site.render_in_turns("sessions/blocks.html", context)
         return {"html": html, "revision": self._revision, "replace": far_behind}
 
     def _inbox(self) -> Json:

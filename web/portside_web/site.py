@@ -1,5 +1,6 @@
 """Finds the page for an address, and renders it."""
 
+import time
 from dataclasses import replace
 from functools import partial
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -12,12 +13,18 @@ from portside_server.access import Caller
 from portside_server.api.guard import caller_of, public_origin_of
 from portside_server.errors import NotFound, Problem
 from portside_server.services import Services
+from portside_server.store import space
 
 from .page import Builder, Context, Page, Region, Visit
 from .pages import navigation
 from .templating import environment
 
 _HEADINGS = {401: "Log in to Portside", 403: "Not allowed", 404: "Not found"}
+_SLICE_SECONDS = 0.01
+
+
+def _response(html: str, status: int = 200) -> Response:
+    return HTMLResponse(html.encode(errors="replace"), status)
 
 
 class Site:
@@ -30,6 +37,16 @@ class Site:
 
     def render(self, template: str, context: Context) -> str:
         return self._templates.get_template(template).render(context)
+
+    async def render_in_turns(self, template: str, context: Context) -> str:
+        """For what may hold many messages, which are slow to mark up."""
+        parts, since = [], time.monotonic()
+        for part in self._templates.get_template(template).generate(context):
+            parts.append(part)
+            if time.monotonic() - since > _SLICE_SECONDS:
+                await space.pause()
+                since = time.monotonic()
+        return "".join(parts)
 
     def render_region(self, region: Region) -> str:
         return self.render(region.template, region.context())
@@ -46,14 +63,16 @@ class Site:
         raise NotFound("There is no such page.")
 
     def respond(self, connection: HTTPConnection, page: Page, status: int = 200) -> Response:
-        context = {
+        return _response(self.render(page.template, self._context(connection, page)), status)
+
+    def _context(self, connection: HTTPConnection, page: Page) -> Context:
+        return {
             **page.context,
             "page": page,
             "region": lambda name: self.render_region(page.regions[name]),
             "on_device": bool(public_origin_of(connection)),
             "theme": connection.cookies.get("theme", ""),
         }
-        return HTMLResponse(self.render(page.template, context).encode(errors="replace"), status)
 
     def refuse(self, connection: HTTPConnection, problem: Problem) -> Response:
         title = _HEADINGS.get(problem.status, "That did not work")
@@ -67,7 +86,8 @@ class Site:
         visit = Visit(
             self.services, caller_of(request), request.path_params, query, self.playground
         )
-        return self.respond(request, self._framed(await build(visit)))
+        page = self._framed(await build(visit))
+        return _response(await self.render_in_turns(page.template, self._context(request, page)))
 
     def _framed(self, page: Page) -> Page:
         return replace(
