@@ -20,6 +20,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from . import __version__, inspection, wire
+from .api import outlet
 from .errors import Conflict, Invalid, Problem
 from .services import Services
 from .settings import Home, Settings
@@ -63,7 +64,7 @@ def _serve(
         build_app(services),
         loop="uvloop",
         http="httptools",
-        ws="websockets-sansio",
+        ws=outlet.Protocol,
         ws_max_size=wire.MAX_MESSAGE + 1024,  # room for the bridge's line numbers
         ws_per_message_deflate=False,
         ws_ping_timeout=120,

@@ -114,16 +114,14 @@ class Automations:
         return [first, *islice(schedule.times(plan.cron, plan.time_zone, first), count - 1)]
 
     def session_paused(self, session: Session, has_ended: bool) -> None:
-        if not session.state.has_history or session.discarded:
+        name = "session-ended" if has_ended else "turn-ended"
+        if not self.book.listens_for(name) or not session.state.has_history or session.discarded:
             return
         did = "ended" if has_ended else "finished a turn"
         key = f"{session.id} {session.state.run if has_ended else session.log.head}"
         words = f"The session {session.id} of {session.agent} {did}"
-        event = Event(
-            "session-ended" if has_ended else "turn-ended", session.id, key, session.project, words
-        )
-        if self.book.listens_for(event.name):
-            self._happened(replace(event, chain=self._chain(session.id)))
+        event = Event(name, session.id, key, session.project, words)
+        self._happened(replace(event, chain=self._chain(session.id)))
 
     def build_ended(self, build: Build) -> None:
         if build.state is BuildState.FAILED:

@@ -31,6 +31,8 @@ class Book:
         self._database = database
         self._changes = changes
         self.now = now
+        # At least those that some plan names, so that a turn's end seldom needs a query.
+        self._events = {each.plan.event for each in self.all()}
 
     def all(self) -> list[Automation]:
         return self._where("1")
@@ -62,6 +64,7 @@ class Book:
 
     def change(self, automation: Automation, plan: Plan, *, paused: bool) -> Automation:
         """Times that passed while it was paused are not caught up on."""
+        self._events.add(plan.event)
         old, next_at = automation.plan, automation.next_at
         if paused or not next_at or (plan.cron, plan.time_zone) != (old.cron, old.time_zone):
             next_at = None if paused else self._next(plan, self.now())
@@ -100,6 +103,8 @@ class Book:
         return run
 
     def listens_for(self, event: str) -> list[Automation]:
+        if event not in self._events:
+            return []
         return self._where("NOT paused AND json_extract(CAST(plan AS TEXT), '$.event') = ?", event)
 
     def after(self, event: Event) -> tuple[list[Run], list[Automation]]:

@@ -6,7 +6,7 @@ ever added, either side ignores a kind that it does not know, and HELLO says whi
 
 import struct
 
-VERSION = 2
+VERSION = 3
 # Each read allocates this much. From 128 KiB on, glibc would map fresh pages every time.
 READ_SIZE = 120 * 1024
 
@@ -18,10 +18,15 @@ COMMITTED = b"C"  # the output before offset `number` is stored
 STOP = b"S"
 # From version 2. Number: the most output to hold unread; payload: the log's size, in digits.
 LIMITS = b"M"
+BORROW = b"B"  # from version 3: lend the agent's stdout, until the next READ or the hang-up
 
 # From the keeper.
 HELLO = b"H"  # number: the keeper's version; payload: the agent's process id
 OUTPUT = b"O"  # number: the last input taken; payload: the next bytes of output
+# From version 3. It comes with the pipe, once all that was spooled has been sent. The daemon then
+# writes the spool. All input that reaches the keeper's socket from here on will be taken.
+LENT = b"P"
+RECALL = b"E"  # the agent has ended: give the pipe back
 
 _HEADER = struct.Struct("!cQI")
 

@@ -3,6 +3,9 @@
 The keeper's stdin is a listening unix socket, and its argument a folder of its own. Output goes to
 the spool there before it goes to the daemon. When the agent ends, the keeper leaves an `exit` file
 and exits too; the daemon reads the rest from the folder, whenever it comes to look.
+
+Waking for each piece of output costs more than the agent's writing it. So where there is nothing
+to mask, the daemon may borrow the pipe and fill the spool itself, for as long as it is connected.
 """
 
 import marshal
@@ -55,7 +58,9 @@ class Keeper:
         self.last_input = 0
         self.kill_at: float | None = None
         self.status: int | None = None  # once the agent has ended; a negative one is a signal
+        self.ending: int | None = None  # the same, before its last output has been read
         self.strays: list[int] = []
+        self.asked_to_lend = self.lent = False
         self.daemon: socket.socket | None = daemon
         self.from_daemon, self.to_daemon = bytearray(), bytearray()
         self.offset: int | None = None
@@ -74,12 +79,15 @@ class Keeper:
         self.pipes = [self.agent.stdout, self.agent.stderr]
         # Before anything is written down, so no spool, log or transcript holds a secret's value.
         self.maskers = {pipe: masking.Masker(hidden) for pipe in self.pipes}
+        self.may_lend = not hidden
         self.greet(self.daemon)
         self.obey(first[1:])
 
     def run(self) -> None:
         while True:
             self.send()
+            if self.asked_to_lend and self.daemon:
+                self.lend(self.daemon)
             readers = [self.wakeup, self.listener.fileno()]
             # With a full disk or a full spool the agent waits, and loses nothing.
             if not self.unspooled and self.spool.end - self.read_until < self.most_unread:
@@ -89,7 +97,7 @@ class Keeper:
                 readers.append(self.daemon.fileno())
                 if self.to_daemon or (self.offset is not None and self.offset < self.spool.end):
                     writers.append(self.daemon.fileno())
-            retrying = self.unspooled or self.status is not None
+            retrying = self.unspooled or self.ending is not None
             patience = 0.25 if self.kill_at or retrying else _FOLDER_CHECK
             readable, writable, _ = select.select(readers, writers, [], patience)
 
@@ -103,18 +111,21 @@ class Keeper:
             if self.unspooled:
                 self.store(b"")
             if self.listener.fileno() in readable:
-                self.hang_up()
+                while self.daemon:  # the last one's orders come first
+                    self.receive(self.daemon)
                 self.greet(self.listener.accept()[0])
             if self.wakeup in readable:
                 if signal.SIGTERM in os.read(self.wakeup, 256):
                     self.stop()
-                if self.status is None and (ended := os.waitpid(self.agent.pid, os.WNOHANG))[0]:
-                    self.finish(ended[1])
+                if self.ending is None and (ended := os.waitpid(self.agent.pid, os.WNOHANG))[0]:
+                    self.ended(ended[1])
+            if self.ending is not None and self.status is None and not self.lent:
+                self.finish(self.ending)
             if not readable and not writable and not os.path.isdir(self.folder):
                 self.stop()
             if self.status is not None and self.may_leave(self.status):
                 return
-            if self.kill_at and time.monotonic() > self.kill_at:
+            if self.kill_at and self.ending is None and time.monotonic() > self.kill_at:
                 processes.signal_all(self.agent.pid, self.strays, signal.SIGKILL)
 
     def greet(self, daemon: socket.socket) -> None:
@@ -126,6 +137,7 @@ class Keeper:
         if self.daemon:
             self.daemon.close()
         self.daemon = self.offset = None
+        self.take_back()
         self.from_daemon.clear()
         self.to_daemon.clear()
 
@@ -145,13 +157,39 @@ class Keeper:
                 self.last_input = number
                 self.to_agent += payload
             elif kind == frames.READ:
+                self.take_back()
                 self.offset = number
+            elif kind == frames.BORROW:
+                self.asked_to_lend = self.may_lend
             elif kind == frames.COMMITTED:
-                self.spool.trim(number)
+                spool.trim(self.folder, number)
             elif kind == frames.LIMITS:
                 self.most_unread, self.log_size = number, int(payload)
             elif kind == frames.STOP:
                 self.stop()
+
+    def lend(self, daemon: socket.socket) -> None:
+        pipe = self.agent.stdout
+        if self.to_daemon or self.unspooled or self.offset != self.spool.end:
+            return
+        self.asked_to_lend = False
+        if pipe not in self.pipes or self.ending is not None:
+            return
+        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, pipe.to_bytes(4, sys.byteorder))
+        try:
+            daemon.sendmsg([frames.pack(frames.LENT)], [rights])
+        except OSError as error:
+            self.asked_to_lend = isinstance(error, BlockingIOError)
+        else:
+            self.pipes.remove(pipe)
+            self.lent = True
+
+    def take_back(self) -> None:
+        if self.lent:
+            self.pipes.append(self.agent.stdout)
+            self.spool.catch_up()
+            self.read_until = self.spool.end
+        self.asked_to_lend = self.lent = False
 
     def send(self) -> None:
         if not self.to_daemon and self.offset is not None and self.offset < self.spool.end:
@@ -207,21 +245,26 @@ class Keeper:
             return
         self.feed()
         self.to_agent.clear()
-        if self.status is None:
+        if self.ending is None:
             self.strays = processes.descendants(self.agent.pid)
             os.close(self.agent.stdin)
             processes.signal_all(self.agent.pid, self.strays, signal.SIGTERM)
         self.kill_at = time.monotonic() + STOP_GRACE
 
-    def finish(self, status: int) -> None:
+    def ended(self, status: int) -> None:
         processes.signal_all(self.agent.pid, self.strays, signal.SIGKILL)
+        self.ending = os.waitstatus_to_exitcode(status)
+        if self.lent:
+            self.to_daemon += frames.pack(frames.RECALL)
+
+    def finish(self, status: int) -> None:
         # No wait for the pipes to close: a process that left the group may hold them for ever.
         for pipe in list(self.pipes):
             for _ in range(16):
                 if not self.drain(pipe):
                     break
         self.pipes.clear()
-        self.status = os.waitstatus_to_exitcode(status)
+        self.status = status
 
     def may_leave(self, status: int) -> bool:
         """With a full disk it stays until all is written down, or it is told to stop."""

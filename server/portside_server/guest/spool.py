@@ -28,28 +28,49 @@ def trim(folder: str, committed: int) -> None:
 
 
 class Spool:
+    """Goes on from what is in the folder. It has one writer at a time."""
+
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.end = 0
-        self._start = 0
-        self._file = self._open()
+        self._start = max(_starts(folder), default=0)
+        self._file = self._open(self._start)
+        self.end = self._start + os.fstat(self._file).st_size
 
-    def _open(self) -> int:
-        path = f"{self.folder}/{_PREFIX}{self.end}"
-        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    def catch_up(self) -> None:
+        """After another has written. A folder that was deleted stays as it was last seen."""
+        try:
+            now = Spool(self.folder)
+        except OSError:
+            return
+        self.close()
+        self._start, self._file, self.end = now._start, now._file, now.end
+
+    def _open(self, start: int) -> int:
+        return os.open(f"{self.folder}/{_PREFIX}{start}", os.O_RDWR | os.O_CREAT, 0o600)
+
+    def _place(self) -> int:
+        if self.end - self._start >= SEGMENT_SIZE:
+            following = self._open(self.end)
+            os.close(self._file)
+            self._file, self._start = following, self.end
+        return self.end - self._start
 
     def append(self, data: bytes) -> int:
         """Returns how much was written: less than all of it when the disk is full."""
         try:
-            if self.end - self._start >= SEGMENT_SIZE:
-                following = self._open()
-                os.close(self._file)
-                self._file, self._start = following, self.end
-            written = os.write(self._file, data)
+            place = self._place()
+            written = os.pwrite(self._file, data, place)
         except OSError:
             return 0
         self.end += written
         return written
 
-    def trim(self, committed: int) -> None:
-        trim(self.folder, committed)
+    def take_from(self, pipe: int, size: int) -> bytes:
+        """Linux only. The kernel moves the bytes, so no kill finds them in neither place."""
+        place = self._place()
+        moved = os.splice(pipe, self._file, size, None, place, os.SPLICE_F_NONBLOCK)
+        self.end += moved
+        return os.pread(self._file, moved, place)
+
+    def close(self) -> None:
+        os.close(self._file)

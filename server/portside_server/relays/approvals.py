@@ -44,6 +44,7 @@ class Approvals:
         self._inbox = inbox
         self._sessions = sessions
         self._changed = changed
+        self._may_have_cards = True  # saves a query at each start and end of a turn
         inbox.listen(TOPIC, self._answered)
 
     def all(self, project: Project | None = None) -> list[Approval]:
@@ -90,12 +91,15 @@ class Approvals:
             item = self._inbox.ask(
                 session.sender, Kind.PERMISSION, title, summary, detail, topic=TOPIC, ref=ref
             )
+            self._may_have_cards = True
             machine.put_to_clients(item, title, summary)
         return self._inbox.get(item)
 
     def tidy(self) -> None:
         """Withdraws the cards of agents that have ended."""
-        for card in self._open_cards():
+        cards = self._open_cards() if self._may_have_cards else []
+        self._may_have_cards = bool(cards)
+        for card in cards:
             if not is_open(self._sessions.get(card.session_id or "")):
                 self._withdraw(card, "when the agent ended")
 

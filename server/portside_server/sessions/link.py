@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +23,8 @@ from ..wire import Json
 _SOCKET = "keeper.sock"
 _SHORTEST_MASKED = 12
 _REST_SECONDS = 0.002
+_RIGHTS = socket.CMSG_LEN(4)  # room for one descriptor
+_CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 
 logger = logging.getLogger(__name__)
 
@@ -117,7 +120,8 @@ class KeeperLink:
         self._offset = self._trimmed = offset
         self._on_output, self._on_exit = on_output, on_exit
         self._incoming, self._outgoing = bytearray(), bytearray()
-        self._agent = 0
+        self._agent = self._last_input = 0
+        self._borrowed: tuple[int, spool.Spool] | None = None  # the agent's stdout
         self._closed = self._waiting_to_write = False
         self._socket: socket.socket | None = None
         try:
@@ -127,9 +131,11 @@ class KeeperLink:
             return
         self._listen()
         first += frames.pack(frames.LIMITS, limits.unread, b"%d" % limits.log)
-        self._send(first + frames.pack(frames.READ, offset))
+        first += frames.pack(frames.READ, offset)
+        self._send(first + frames.pack(frames.BORROW) if hasattr(os, "splice") else first)
 
     def write(self, number: int, line: bytes) -> None:
+        self._last_input = number
         self._send(frames.pack(frames.INPUT, number, line + b"\n"))
 
     def committed(self, offset: int) -> None:
@@ -144,12 +150,14 @@ class KeeperLink:
     def rest(self) -> None:
         """Reads nothing for a moment, in which other sessions can take a whole turn."""
         if self._socket:
-            self._loop.remove_reader(self._socket.fileno())
+            self._loop.remove_reader(self._borrowed[0] if self._borrowed else self._socket.fileno())
             self._loop.call_later(_REST_SECONDS, self._listen)
 
     def _listen(self) -> None:
         if self._socket:
             self._loop.add_reader(self._socket.fileno(), self._read)
+        if self._borrowed:
+            self._loop.add_reader(self._borrowed[0], self._read_pipe)
 
     def stop(self) -> None:
         self._send(frames.pack(frames.STOP))
@@ -160,6 +168,7 @@ class KeeperLink:
         self._hang_up()
 
     def _hang_up(self) -> None:
+        self._drop_pipe()
         if self._socket:
             self._loop.remove_reader(self._socket.fileno())
             self._loop.remove_writer(self._socket.fileno())
@@ -185,7 +194,7 @@ class KeeperLink:
     def _read(self) -> None:
         assert self._socket
         try:
-            data = self._socket.recv(frames.READ_SIZE)
+            data, rights, _, _ = self._socket.recvmsg(frames.READ_SIZE, _RIGHTS, _CLOSE_ON_EXEC)
         except BlockingIOError:
             return
         except OSError:
@@ -197,16 +206,57 @@ class KeeperLink:
             self._read_remains()
             return
         self._incoming += data
-        output, taken = [], 0
+        output, taken, lent = [], 0, False
         for kind, number, payload in frames.unpack(self._incoming):
             if kind == frames.OUTPUT:
                 output.append(payload)
                 taken = number
+            elif kind == frames.LENT:
+                lent = True  # the kernel ends a read at a frame that brings a descriptor
+            elif kind == frames.RECALL and self._borrowed:
+                self._give_back()
             elif kind == frames.HELLO:
                 self._agent = int(payload)
                 logger.debug("Keeper in %s speaks version %d", self._folder, number)
         if output:
             self._deliver(b"".join(output), taken)
+        if lent:
+            given = b"".join(each[2] for each in rights)
+            self._borrow(int.from_bytes(given, sys.byteorder) if given else None)
+
+    def _borrow(self, pipe: int | None) -> None:
+        """None where the daemon is out of descriptors."""
+        if pipe is not None:
+            with contextlib.suppress(OSError):
+                if self._socket:
+                    self._borrowed = pipe, spool.Spool(str(self._folder))
+                    return self._listen()
+            os.close(pipe)
+        return self._give_back()
+
+    def _read_pipe(self) -> None:
+        assert self._borrowed
+        try:
+            data = self._borrowed[1].take_from(self._borrowed[0], frames.READ_SIZE)
+        except BlockingIOError:
+            return
+        except OSError:  # a full disk, or one that cannot splice: the keeper copes with both
+            data = b""
+        if data:
+            self._deliver(data, 0 if self._outgoing else self._last_input)
+        else:
+            self._give_back()
+
+    def _give_back(self) -> None:
+        self._drop_pipe()
+        self._send(frames.pack(frames.READ, self._offset))
+
+    def _drop_pipe(self) -> None:
+        if self._borrowed:
+            (pipe, written), self._borrowed = self._borrowed, None
+            self._loop.remove_reader(pipe)
+            os.close(pipe)
+            written.close()
 
     def _deliver(self, data: bytes, taken: int) -> None:
         self._offset += len(data)

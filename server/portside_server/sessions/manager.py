@@ -63,6 +63,7 @@ class Sessions:
         self._projects = projects
         self._agents = agents
         self._launcher = launcher
+        self.group = Group(database)
         self.starter = Starter(inbox, projects, agents, launcher, reviewer)
         self.desk = Desk(inbox, rules, projects, agents)
         self.errands = Errands(inbox, rules, projects, agents, tools)
@@ -75,7 +76,7 @@ class Sessions:
             self.starter,
             self._stepped,
             link.Limits(int(settings.spool_mb * 2**20), int(settings.agent_log_mb * 2**20)),
-            Group(database),
+            self.group,
         )
         self.catalogue = Catalogue(database)
         # One object per session, kept for as long as it runs or anything refers to it.

@@ -84,7 +84,8 @@ class Process:
 
     def _output(self, data: bytes, taken: int) -> None:
         if lines := self._lines.feed(data):
-            self._guarded(lambda: self._take(lines, taken, may_wait=True))
+            with self._group:
+                self._guarded(lambda: self._take(lines, taken, may_wait=True))
 
     def _write_held(self) -> None:
         if text := self._held:

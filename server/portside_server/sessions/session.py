@@ -93,11 +93,11 @@ class Session:
     def sender(self) -> Sender:
         return Sender("agent", self.agent, f"session {self.id}", self.project, self.id)
 
-    @property
+    @functools.cached_property
     def files(self) -> Path:
         return self._around.folder / self.id
 
-    @property
+    @functools.cached_property
     def review_files(self) -> Path:
         return self.files / "review"
 
@@ -274,7 +274,7 @@ class Session:
         status = self.state.status
         self._database.execute(
             "UPDATE progress SET offset = ?, status = ?, changed_at = ?, machine = ? WHERE id = ?",
-            *(self.offset, status.value, clock.now(), state, self.row_id),
+            *(self.offset, str(status), clock.now(), state, self.row_id),
         )
         if status is not self._stored_status:
             changes.publish(Topic.SESSIONS)

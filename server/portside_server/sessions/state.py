@@ -148,7 +148,8 @@ class State(msgspec.Struct, omit_defaults=True):
     def status(self) -> Status:
         if not self.conversation:
             return Status.DRAFT
-        if self.questions or self.waiting or any(each.item for each in self.errands.values()):
+        asks = self.errands and any(each.item for each in self.errands.values())
+        if self.questions or self.waiting or asks:
             return Status.NEEDS_YOU
         if self.turn or self.queue or self.starting:
             return Status.WORKING

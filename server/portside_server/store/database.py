@@ -193,7 +193,7 @@ class Database:
             return
         if error is None:
             try:
-                self._connection.commit()
+                self._connection.execute("COMMIT")  # `commit()` compiles that anew each time
                 self._flusher.committed(self._connection.total_changes)
             except sqlite3.Error as failed:
                 error = failed
@@ -206,11 +206,13 @@ class Database:
                 action()
             except Exception:
                 logger.exception("A step after a transaction failed")
+        if error is None:
+            return
         self.refuse_if_damaged(error)
         if isinstance(error, sqlite3.OperationalError):
             raise StorageFailed(
                 f"{self.path} cannot be written: {error}. Nothing was changed. "
                 "Check the free space on that disk, then try again."
             ) from error
-        if error is not None and kind is None:
+        if kind is None:
             raise error

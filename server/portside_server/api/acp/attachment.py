@@ -43,7 +43,7 @@ class Attachment:
             b'{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"%s","update":'
             % session.id.encode()
         )
-        session.watch(client.wake.set)
+        session.watch(client.wake)
 
     @classmethod
     def restore(cls, client: Client, session: Session, memo: list[Any]) -> "Attachment":
@@ -77,11 +77,11 @@ class Attachment:
         if self._hold:
             self._hold.cancel()
             self._hold = None
-            self.client.wake.set()
+            self.client.wake()
 
     def close(self) -> None:
         self.release()
-        self.session.unwatch(self.client.wake.set)
+        self.session.unwatch(self.client.wake)
         for number in list(self.asked):
             self._withdraw(number)
         for name in ("cursor", "servers"):

@@ -54,7 +54,7 @@ class Attachments:
                 gone = wire.failure(wire.RESOURCE_NOT_FOUND, "The session was deleted.")
                 self.detach(attachment, gone)
             elif attachment.advance():
-                self._client.wake.set()
+                self._client.batch.more = True
 
     def session(self, session_id: str) -> Session:
         session = self._sessions.get(session_id)

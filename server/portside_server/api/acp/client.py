@@ -1,6 +1,5 @@
 """One connected client: what it understands, what it waits for, and what is ready for it."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +43,7 @@ class Batch(msgspec.Struct):
     done: list[int] = []  # its messages that need not be sent again
     memos: dict[str, Any] = {}  # to bring back on reconnecting
     relay: list[str] = []  # the tickets of MCP servers to start
+    more: bool = False  # another may follow at once
 
     def __bool__(self) -> bool:
         return bool(self.lines or self.done or self.memos or self.relay)
@@ -62,7 +62,7 @@ def required(params: Json, name: str) -> str:
 
 
 class Client:
-    def __init__(self, name: str, *, resends: bool) -> None:
+    def __init__(self, name: str, wake: Callable[[], None], *, resends: bool) -> None:
         self.name = name
         self.resends = resends
         self.label = "in an ACP client"
@@ -71,12 +71,12 @@ class Client:
         self.auth_method = ""
         self.waiting: dict[str, Waiter] = {}
         self.batch = Batch()
-        self.wake = asyncio.Event()
+        self.wake = wake  # has the next batch made and sent
         self.bridge = Bridge(self._start_server)
 
     def _start_server(self, ticket: str) -> None:
         self.batch.relay.append(ticket)
-        self.wake.set()
+        self.wake()
 
     def origin(self, number: int) -> Origin:
         return Origin(self.name, number, self.label, self.resends)
@@ -100,7 +100,7 @@ class Client:
     def respond(self, request: Request, outcome: Json) -> None:
         self.batch.lines.append(wire.response(request.id, outcome))
         self.batch.done.append(request.origin.number)
-        self.wake.set()
+        self.wake()
 
     def can(self, *capability: str) -> bool:
         return wire.dig(self.capabilities, *capability) not in (None, False)

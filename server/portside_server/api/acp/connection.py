@@ -57,7 +57,7 @@ class Connection:
 
     def receive(self, number: int, data: bytes) -> None:
         client = self._client
-        client.wake.set()
+        client.wake()
         request = Request(client.origin(number), None)
         try:
             if len(data) > wire.MAX_MESSAGE:

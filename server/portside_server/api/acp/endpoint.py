@@ -22,8 +22,10 @@ from starlette.websockets import WebSocket
 from ... import wire
 from ...services import Services
 from .. import sockets
+from ..outlet import Outlet
 from .client import Client, Target
 from .connection import Connection
+from .sender import Sender
 
 STANDARD = "acp.v1"
 BRIDGE = "portside.v1"
@@ -41,9 +43,22 @@ async def serve(services: Services, socket: WebSocket) -> None:
     protocol = next((name for name in (BRIDGE, STANDARD) if name in offered), None)
     bridged = protocol == BRIDGE
     name = query.get("client", "") if bridged else ""
-    client = Client(name if name.isalnum() else secrets.token_hex(8), resends=bridged)
+    sender = Sender(Outlet.of(socket), services.sessions.group, bridged=bridged)
+    client = Client(name if name.isalnum() else secrets.token_hex(8), sender.wake, resends=bridged)
     connection = Connection(services, client, target)
-    ready, sent = asyncio.Event(), asyncio.Event()
+    ready = asyncio.Event()
+
+    def from_bridge(frame: bytes) -> None:
+        if not frame.startswith(b"{"):
+            number, _, message = frame.partition(b" ")
+            return connection.receive(int(number), message)
+        control = wire.loads_exactly(frame)
+        connection.restore(wire.mapping(control, "memos"))
+        if "relay" in control:
+            services.relays.enable(client.bridge, wire.string(control, "relay", "path"))
+        if control.get("ready"):
+            ready.set()
+        return None
 
     async def read() -> None:
         numbers = itertools.count()
@@ -52,36 +67,16 @@ async def serve(services: Services, socket: WebSocket) -> None:
         async for frame in sockets.frames(socket):
             if isinstance(frame, str):
                 connection.receive(next(numbers), frame.encode())
-            elif bridged and frame.startswith(b"{"):
-                control = wire.loads_exactly(frame)
-                connection.restore(wire.mapping(control, "memos"))
-                if "relay" in control:
-                    services.relays.enable(client.bridge, wire.string(control, "relay", "path"))
-                if control.get("ready"):
-                    ready.set()
             elif bridged:
-                number, _, message = frame.partition(b" ")
-                connection.receive(int(number), message)
+                from_bridge(frame)
             while ready.is_set() and len(client.batch.lines) > _MAX_BACKLOG:
-                sent.clear()  # a client that does not read must wait before it may write more
-                await sent.wait()
+                sender.sent.clear()  # a client that does not read must wait to write more
+                await sender.sent.wait()
 
     async def write() -> None:
         await ready.wait()
-        while True:
-            client.wake.clear()
-            batch = connection.next_batch()
-            sent.set()
-            if bridged and batch:
-                relay = {"relay": batch.relay} if batch.relay else {}
-                control = wire.dumps({"done": batch.done, "memos": batch.memos, **relay})
-                await socket.send_bytes(b"\n".join((control, *batch.lines, b"")))
-            elif batch:
-                for line in batch.lines:
-                    await socket.send_text(line.decode())
-            if client.wake.is_set():
-                await asyncio.sleep(0)  # a long replay takes turns with everything else
-            await client.wake.wait()
+        Outlet.of(socket).on_bytes = from_bridge if bridged else None
+        await sender.run(connection.next_batch)
 
     await socket.accept(protocol, [(b"acp-connection-id", secrets.token_hex(8).encode())])
     try:

@@ -1,0 +1,81 @@
+"""Sending on a WebSocket with no task and no await.
+
+Through ASGI, a frame wakes a task and passes five layers, which costs more than the send itself.
+The handshake, pings, reading and closing stay uvicorn's. Frames are whole and use no extension, so
+they may lie between its own.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import Any, cast
+
+from starlette.websockets import WebSocket
+from uvicorn import Config
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from uvicorn.server import ServerState
+from websockets.frames import Frame
+
+_TEXT, _BINARY = b"\x81", b"\x82"  # with the bit that ends a message
+
+
+def _frame(kind: bytes, data: bytes) -> bytes:
+    """RFC 6455, section 5.2."""
+    if (size := len(data)) < 126:
+        return b"%b%c%b" % (kind, size, data)
+    if size < 2**16:
+        return b"%b\x7e%b%b" % (kind, size.to_bytes(2), data)
+    return b"%b\x7f%b%b" % (kind, size.to_bytes(8), data)
+
+
+class Outlet:
+    transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self.full = False
+        self.on_drained: Callable[[], None] = lambda: None
+        self.on_bytes: Callable[[bytes], None] | None = None
+
+    @staticmethod
+    def of(socket: WebSocket) -> "Outlet":
+        return cast(Outlet, socket.state.outlet)
+
+    def send_bytes(self, data: bytes) -> None:
+        self._write(_frame(_BINARY, data))
+
+    def send_texts(self, texts: Iterable[bytes]) -> None:
+        self._write(b"".join([_frame(_TEXT, text) for text in texts]))
+
+    def _write(self, frames: bytes) -> None:
+        if frames and not self.transport.is_closing():
+            self.transport.write(frames)
+
+
+class Protocol(WebSocketsSansIOProtocol):
+    """uvicorn's, with an outlet in each socket's state."""
+
+    def __init__(
+        self, config: Config, server_state: ServerState, app_state: dict[str, Any], **more: Any
+    ) -> None:
+        self._outlet = Outlet()
+        super().__init__(config, server_state, app_state | {"outlet": self._outlet}, **more)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._outlet.transport = cast(asyncio.Transport, transport)
+        super().connection_made(transport)
+
+    def handle_bytes(self, event: Frame) -> None:
+        # Reading is paused for as long as earlier messages wait in uvicorn's queue.
+        is_next = event.fin and not getattr(self, "read_paused", True)
+        if is_next and self._outlet.on_bytes and not self._outlet.full:
+            self._outlet.on_bytes(bytes(event.data))
+        else:
+            super().handle_bytes(event)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._outlet.full = True
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._outlet.full = False
+        self._outlet.on_drained()
