@@ -13,7 +13,6 @@ from starlette.websockets import WebSocket
 from uvicorn import Config
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.server import ServerState
-from websockets.frames import Frame
 
 _TEXT, _BINARY = b"\x81", b"\x82"  # with the bit that ends a message
 
@@ -33,7 +32,6 @@ class Outlet:
     def __init__(self) -> None:
         self.full = False
         self.on_drained: Callable[[], None] = lambda: None
-        self.on_bytes: Callable[[bytes], None] | None = None
 
     @staticmethod
     def of(socket: WebSocket) -> "Outlet":
@@ -62,14 +60,6 @@ class Protocol(WebSocketsSansIOProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._outlet.transport = cast(asyncio.Transport, transport)
         super().connection_made(transport)
-
-    def handle_bytes(self, event: Frame) -> None:
-        # Reading is paused for as long as earlier messages wait in uvicorn's queue.
-        is_next = event.fin and not getattr(self, "read_paused", True)
-        if is_next and self._outlet.on_bytes and not self._outlet.full:
-            self._outlet.on_bytes(bytes(event.data))
-        else:
-            super().handle_bytes(event)
 
     def pause_writing(self) -> None:
         super().pause_writing()

@@ -48,18 +48,6 @@ async def serve(services: Services, socket: WebSocket) -> None:
     connection = Connection(services, client, target)
     ready = asyncio.Event()
 
-    def from_bridge(frame: bytes) -> None:
-        if not frame.startswith(b"{"):
-            number, _, message = frame.partition(b" ")
-            return connection.receive(int(number), message)
-        control = wire.loads_exactly(frame)
-        connection.restore(wire.mapping(control, "memos"))
-        if "relay" in control:
-            services.relays.enable(client.bridge, wire.string(control, "relay", "path"))
-        if control.get("ready"):
-            ready.set()
-        return None
-
     async def read() -> None:
         numbers = itertools.count()
         if not bridged:
@@ -67,15 +55,22 @@ async def serve(services: Services, socket: WebSocket) -> None:
         async for frame in sockets.frames(socket):
             if isinstance(frame, str):
                 connection.receive(next(numbers), frame.encode())
+            elif bridged and frame.startswith(b"{"):
+                control = wire.loads_exactly(frame)
+                connection.restore(wire.mapping(control, "memos"))
+                if "relay" in control:
+                    services.relays.enable(client.bridge, wire.string(control, "relay", "path"))
+                if control.get("ready"):
+                    ready.set()
             elif bridged:
-                from_bridge(frame)
+                number, _, message = frame.partition(b" ")
+                connection.receive(int(number), message)
             while ready.is_set() and len(client.batch.lines) > _MAX_BACKLOG:
                 sender.sent.clear()  # a client that does not read must wait to write more
                 await sender.sent.wait()
 
     async def write() -> None:
         await ready.wait()
-        Outlet.of(socket).on_bytes = from_bridge if bridged else None
         await sender.run(connection.next_batch)
 
     await socket.accept(protocol, [(b"acp-connection-id", secrets.token_hex(8).encode())])
