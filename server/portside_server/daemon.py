@@ -78,7 +78,10 @@ def _serve(
     config.load()
     server = _server(config, services)
     gc.freeze()
+    gc.set_threshold(10_000)  # so that what lives for one commit is seldom looked at, or promoted
     gc.enable()
+    # After each system call the loop waits this long for a thread that computes; 5 ms adds up.
+    sys.setswitchinterval(0.0005)
     # Clients trust the port only while the lock is held, so no stranger is ever sent the token.
     os.write(lock, json.dumps({"pid": os.getpid(), "port": port}).encode())
     logger.info("Portside %s listens on 127.0.0.1:%d. Open it with: portside ui", __version__, port)

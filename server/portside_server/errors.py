@@ -36,6 +36,12 @@ class Conflict(Problem):
     status = 409
 
 
+class Busy(Conflict):
+    """The same is under way already."""
+
+    code = 12
+
+
 class Waiting(Conflict):
     """Cannot be done until a person gives something. `ask` raises the card for it, named `ref`."""
 

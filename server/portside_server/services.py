@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-import sys
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -206,8 +205,6 @@ class Services:
 
     def start(self) -> None:
         """Called on the event loop, before the first request."""
-        # After each system call the loop waits this long for a thread that computes; 5 ms adds up.
-        sys.setswitchinterval(0.0005)
         self.network.start()
         self.sandboxes.containers.recover()
         self.aside.recover()

@@ -228,6 +228,10 @@ def huge(daemon):
     yield other.stall("exporting", lambda: daemon.request("GET", export).raise_for_status())
     yield other.stall("searching", lambda: daemon.api("GET", "/sessions", q="w"))
 
+    browser = {"Authorization": f"Bearer {daemon.token}"}
+    page = f"/sessions/{long}"
+    yield other.stall("its page", lambda: daemon.http.get(page, headers=browser).raise_for_status())
+
     junk = daemon.folder / "jambu.yaml"
     junk.write_text("".join(f"key{n}: {'junk ' * 19}\n" for n in range(2400)))
     check = ("GET", "/gpu/config")

@@ -17,10 +17,10 @@ from portside_server.store import space
 
 from .page import Builder, Context, Page, Region, Visit
 from .pages import navigation
-from .templating import environment
+from .templating import compile_aside, environment
 
 _HEADINGS = {401: "Log in to Portside", 403: "Not allowed", 404: "Not found"}
-_SLICE_SECONDS = 0.01
+_SLICE_SECONDS = 0.015
 
 
 def _response(html: str, status: int = 200) -> Response:
@@ -87,6 +87,7 @@ class Site:
             self.services, caller_of(request), request.path_params, query, self.playground
         )
         page = self._framed(await build(visit))
+        await compile_aside(page.template, *(each.template for each in page.regions.values()))
         return _response(await self.render_in_turns(page.template, self._context(request, page)))
 
     def _framed(self, page: Page) -> Page:

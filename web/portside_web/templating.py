@@ -1,8 +1,10 @@
 """The Jinja environment. Everything is escaped, and stripped of characters that could mislead."""
 
+import asyncio
 import json
 import math
 import os
+import re
 import shlex
 from datetime import UTC, datetime
 from functools import cache
@@ -95,3 +97,21 @@ def environment() -> Environment:
         "web_address": text.web_address,
     }
     return templates
+
+
+_NAMED = re.compile(r"""["']([\w/]+\.html)["']""")
+_compiled: set[str] = set()
+
+
+async def compile_aside(*names: str) -> None:
+    """With all that they name. The first use would otherwise do it on the event loop."""
+    if not _compiled.issuperset(names):
+        _compiled.update(await asyncio.to_thread(_compile, list(names)))
+
+
+def _compile(names: list[str]) -> list[str]:
+    for name in names:
+        if name not in _compiled and (file := environment().get_template(name).filename):
+            named = _NAMED.findall(Path(file).read_text(encoding="utf-8"))
+            names += [each for each in dict.fromkeys(named) if each not in names]
+    return names

@@ -7,7 +7,7 @@ from secrets import token_hex
 import msgspec
 
 from .. import clock
-from ..errors import Conflict, NotFound, suggest
+from ..errors import Busy, Conflict, NotFound, suggest
 from ..store import Changes, Database, Topic
 from . import schedule
 from .records import Automation, Event, Plan, Run, RunState
@@ -95,9 +95,7 @@ class Book:
 
     def by_hand(self, automation: Automation, by: str) -> Run:
         if self.running(automation):
-            busy = Conflict(f"{automation.name} is still running. Wait for that, or cancel it.")
-            busy.code = 12
-            raise busy
+            raise Busy(f"{automation.name} is still running. Wait for that, or cancel it.")
         run = self._begin(automation, f"by hand {token_hex(6)}", f"Started {by}")
         assert run
         return run

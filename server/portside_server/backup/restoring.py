@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
-from ..errors import Conflict, Invalid, Problem
+from ..errors import Busy, Conflict, Invalid, Problem
 from ..settings import Home
 from ..store import Database
 from ..wire import Json
@@ -150,12 +150,10 @@ def _query(database: Path, sql: str) -> list[str]:
 def _refuse_while_billing(database: Path) -> None:
     ours = "json_extract(CAST(record AS TEXT), '$.wanted') != 'untouched'"
     if _query(database, f"SELECT label FROM gpu_machines WHERE live AND {ours}"):
-        busy = Conflict(
+        raise Busy(
             "A GPU machine exists that the backup may not know. See it with `portside gpu ls`, "
             "destroy it, and restore again."
         )
-        busy.code = 12
-        raise busy
 
 
 def _settle(restored: Path, present: Path, *, has_key: bool) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .. import clock
-from ..errors import AgentFailed, Conflict, Invalid, NotFound, Problem, Waiting
+from ..errors import AgentFailed, Busy, Conflict, Invalid, NotFound, Problem, Waiting
 from ..inbox import Inbox, Item, Kind
 from ..projects import Agent, Agents, AgentSettings, Project, Projects
 from ..sandbox.engine import Podman
@@ -143,9 +143,7 @@ class Images:
             return {KIT: kit.version}
         await self.queue.verify()
         if builds := [build for build in self.history.unfinished() if build.target != KIT]:
-            busy = Conflict(f"The build {builds[0].id} has not ended. Wait for it, or cancel it.")
-            busy.code = 12
-            raise busy
+            raise Busy(f"The build {builds[0].id} has not ended. Wait for it, or cancel it.")
         versions = {image.target: image.version for image in self._shelf.roll_back(target)}
         self.queue.wake(tidy=True)
         return versions

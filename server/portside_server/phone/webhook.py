@@ -52,7 +52,8 @@ class Webhook:
         self._secrets = secrets
         self._devices = devices
         self._task: asyncio.Task[None] | None = None
-        secrets.users.append(lambda: [Use(SECRET, "the phone's webhook")] if self.state else [])
+        use = Use(SECRET, "the phone's webhook", internal=True)
+        secrets.users.append(lambda: [use] if self.state else [])
 
     @property
     def state(self) -> WebhookState | None:

@@ -9,7 +9,6 @@ from ..errors import Forbidden, NotFound, TooMany
 from ..inbox import Sender
 from ..projects import AgentSettings
 from ..store import Database
-from .log import Event
 from .manager import Sessions
 from .profile import text_of
 from .session import Session
@@ -22,7 +21,6 @@ MAX_RUNNING = 16  # in all; an idle one is stopped to make room
 _MOST_REPLY = 50_000
 _MOST_FILES = 200
 _MOST_LOOKED_AT = 100_000
-_EVENTS_AT_ONCE = 2000
 _NOT_SOURCE = {".git", "node_modules", ".venv", "__pycache__", ".mypy_cache", ".pytest_cache"}
 _NETWORKS = ("none", "filtered", "log-only", "open")
 
@@ -120,17 +118,17 @@ class Delegation:
                 machine.stop("to make room for another")
 
     async def last_prompt(self, session: Session) -> str:
-        event = None if session.state.queue else await self._last(session, EventKind.PROMPT)
+        event = None if session.state.queue else await session.log.find(EventKind.PROMPT)
         if session.state.queue:
             return text_of(session.state.queue[-1].content)
         return text_of(wire.objects(wire.loads_exactly(event.body), "content")) if event else ""
 
     async def outcome(self, session: Session) -> Outcome:
         """Of its last turn, so far. One that has no ending yet still runs when this returns."""
-        began, ended = await self._last(session, EventKind.PROMPT), None
+        began, ended = await session.log.find(EventKind.PROMPT), None
         await session.transcript.fold()
         if began and not session.state.turn:
-            ended = await self._last(session, EventKind.END, began.seq)
+            ended = await session.log.find(EventKind.END, after=began.seq)
             await session.transcript.fold()  # it may have ended during the first
         ending = wire.loads_exactly(ended.body) if ended else {}
         blocks = session.transcript.this_turn()[::-1]
@@ -148,19 +146,6 @@ class Delegation:
         error = wire.error_text(ending["error"]) if "error" in ending else session.state.failure
         stop_reason = wire.string(ending, "result", "stopReason")
         return Outcome(reply.strip()[-_MOST_REPLY:], sorted(set(files)), stop_reason, error)
-
-    async def _last(self, session: Session, kind: EventKind, after: int = 0) -> Event | None:
-        """One turn may have a million events, so it looks back a stretch at a time."""
-        sql = (
-            "SELECT seq, kind, tag, at, body FROM events WHERE session = ? AND kind = ? "
-            "AND seq > ? AND seq <= ? ORDER BY seq DESC LIMIT 1"
-        )
-        for top in range(session.log.head, after, -_EVENTS_AT_ONCE):
-            bottom = max(top - _EVENTS_AT_ONCE, after)
-            if row := self._database.one(sql, session.row_id, kind, bottom, top):
-                return Event._make(row)
-            await asyncio.sleep(0)
-        return None
 
 
 def _key(caller: Sender) -> str:

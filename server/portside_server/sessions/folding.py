@@ -9,6 +9,7 @@ from .chores import Chores
 from .session import Session
 
 _DELAY = 5.0  # whoever reads a transcript folds it first
+_GAP = 0.05  # between sessions, so that a hundred of them make no burst
 # A question or the end of a turn folds all that is left at once, so a flood must not get far ahead.
 _MOST_UNFOLDED = 512 * 1024
 
@@ -29,7 +30,7 @@ class Folding:
             self._unfolded.add(session)
             self._chores.begin("fold", self._fold_soon())
 
-    async def fold_all(self) -> None:
+    async def fold_all(self, gap: float = 0) -> None:
         for session in tuple(self._unfolded):
             self._unfolded.discard(session)
             try:
@@ -37,8 +38,9 @@ class Folding:
             except StorageFailed as problem:
                 logger.error("Session %s: %s", session.id, problem.detail)
                 self._unfolded.add(session)
+            await asyncio.sleep(gap)
 
     async def _fold_soon(self) -> None:
         while self._unfolded:
             await asyncio.sleep(_DELAY)
-            await self.fold_all()
+            await self.fold_all(_GAP)

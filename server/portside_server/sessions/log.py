@@ -1,6 +1,8 @@
 """The append-only log that a session is."""
 
+import asyncio
 from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from .. import clock, wire
@@ -13,6 +15,7 @@ __all__ = ["Event", "EventKind", "Log"]
 _PAGE_EVENTS = 500
 _PAGE_BYTES = 256 * 1024
 _RECENT_EVENTS = 16
+_SEARCHED_AT_ONCE = 5000
 
 
 class Event(NamedTuple):
@@ -22,6 +25,11 @@ class Event(NamedTuple):
     at: int
     body: bytes
 
+    @property
+    def weight(self) -> int:
+        """About what it costs to fold, in bytes of text."""
+        return len(self.body) + 300
+
 
 class Log:
     def __init__(self, database: Database, session: int) -> None:
@@ -30,7 +38,7 @@ class Log:
         # The last few events up to the head, so that a reader that keeps up needs no query.
         self._recent: deque[Event] = deque(maxlen=_RECENT_EVENTS)
         self.head = 0
-        self.unfolded = 0  # about how many bytes the transcript lags by
+        self.unfolded = 0  # about the weight that the transcript lags by
 
     def reload(self) -> None:
         """At first, and after a rollback."""
@@ -44,7 +52,7 @@ class Log:
         self._database.execute(
             "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", self._session, *event
         )
-        self.unfolded += len(event.body)
+        self.unfolded += event.weight
         if len(event.body) > _PAGE_BYTES // _RECENT_EVENTS:
             self._recent.clear()
         else:
@@ -71,10 +79,31 @@ class Log:
         rows.close()
         return events
 
+    def follow(self, after: int) -> Iterator[Event]:
+        """For a reader that may stop at any event, so little is read ahead."""
+        while events := self.read(after, min(self.head, after + 50)):
+            yield from events
+            after = events[-1].seq
+
     def last(self, tag: str, *kinds: EventKind) -> Event | None:
+        """For one that is known to be there, and recent."""
         row = self._database.one(
             "SELECT seq, kind, tag, at, body FROM events WHERE session = ? AND tag = ? "
             f"AND kind IN ({', '.join('?' * len(kinds))}) ORDER BY seq DESC LIMIT 1",
             *(self._session, tag, *kinds),
         )
         return None if row is None else Event._make(row)
+
+    async def find(self, kind: EventKind, tag: str | None = None, after: int = 0) -> Event | None:
+        """The last such event. Where it may lie far back or nowhere, this lets others go on."""
+        sql = (
+            "SELECT seq, kind, tag, at, body FROM events WHERE session = ? AND kind = ? "
+            "AND tag = coalesce(?, tag) AND seq > ? AND seq <= ? ORDER BY seq DESC LIMIT 1"
+        )
+        for top in range(self.head, after, -_SEARCHED_AT_ONCE):
+            bottom = max(top - _SEARCHED_AT_ONCE, after)
+            if row := self._database.one(sql, self._session, kind, tag, bottom, top):
+                return Event._make(row)
+            if bottom > after:
+                await asyncio.sleep(0)
+        return None

@@ -11,7 +11,7 @@ _STEPS = (
     "(SELECT seq FROM events WHERE session = ?1 ORDER BY seq LIMIT 500)",
     "DELETE FROM media WHERE id IN (SELECT id FROM media WHERE session = ? LIMIT 1)",
 )
-_BLOCKS = "DELETE FROM blocks WHERE id IN (SELECT id FROM blocks WHERE session = ? LIMIT 25)"
+_BLOCKS = "DELETE FROM blocks WHERE id IN (SELECT id FROM blocks WHERE session = ? LIMIT 10)"
 
 
 async def clear(database: Database, row_id: int, files: Path | None = None) -> None:

@@ -3,10 +3,10 @@
 It is one more reader of the log, and lags it a little. Pages, search and export all read blocks.
 """
 
-import asyncio
 import base64
 import binascii
 import sqlite3
+import time
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal
@@ -14,7 +14,7 @@ from typing import Any, Literal
 import msgspec
 
 from .. import clock, wire
-from ..store import Database
+from ..store import Database, space
 from ..text import join_surrogates, one_line
 from ..wire import Json
 from . import pieces, profile
@@ -28,6 +28,8 @@ _SPEAKERS: dict[str, BlockKind] = {
     "user_message_chunk": "user",
 }
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+# A block that is written is also indexed, which is slow. Text is written only at the page's end.
+_PAGE_SECONDS, _PAGE_WEIGHT = 0.005, 128 * 1024
 _UNFINISHED = (None, "pending", "in_progress")
 _ENDINGS = {
     "cancelled": "Cancelled.",
@@ -67,23 +69,27 @@ class Transcript:
 
     def fold_page(self) -> bool:
         """Folds the next page of the log; False once there is none."""
-        if not (events := self._log.read(self.revision)):
+        if (folded := self.revision) >= self._log.head:
             self._log.unfolded = 0
             return False
+        deadline, weight = time.monotonic() + _PAGE_SECONDS, 0
         with self._database:
             folder = _Folder(self._database, self._session, self)
-            for event in events:
+            for event in self._log.follow(folded):
                 folder.fold(event)
+                folded, weight = event.seq, weight + event.weight
+                if weight > _PAGE_WEIGHT or time.monotonic() > deadline:
+                    break
             folder.flush()
-            self._database.update("progress", self._session, folded=events[-1].seq)
-        self._log.unfolded = max(0, self._log.unfolded - sum(len(each.body) for each in events))
-        return True
+            self._database.update("progress", self._session, folded=folded)
+        self._log.unfolded = max(0, self._log.unfolded - weight)
+        return weight > 0
 
     async def fold(self) -> None:
         """Brings it up to date a page at a time, so that other sessions go on."""
         goal = self._log.head
         while self.revision < goal and self.fold_page():
-            await asyncio.sleep(0)
+            await space.pause()
 
     def catch_up(self) -> None:
         """The same at once, for use inside a step. `folding` sees to it that little is left."""

@@ -18,6 +18,10 @@ from .flushing import Flusher
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 _CHECKPOINT_PAGES = 4000  # each checkpoint holds up the loop for three syncs
+# Streams write the same few pages again and again. A flood or a deletion touches new ones, all of
+# which the checkpoint must write, so it comes sooner once the data has grown or shrunk by so many.
+_CHECKPOINT_CHANGE = 500
+_MEASURE_ROWS = 200
 _JOURNAL_SIZE = 20 * 2**20  # what the WAL shrinks to after a burst
 
 # A larger file would hold up the start. Its damage is found where it is read, or by `check`.
@@ -77,6 +81,7 @@ class Database:
         self._after_commit: list[Callable[[], object]] = []
         self._after_rollback: list[Callable[[], object]] = []
         self._damage: str | None = None
+        self._size, self._measured_at = (0, 0), 0
         path.touch(mode=0o600)
         if 0 < path.stat().st_size <= CHECKED_AT_START:
             check(path)  # before a connection that may write, and so checkpoints as it closes
@@ -145,7 +150,15 @@ class Database:
         self._flusher.flush()
         with suppress(sqlite3.OperationalError):  # on a full disk they stay free for new rows
             self._connection.executescript(f"PRAGMA incremental_vacuum({pages});")
+        self._checkpoint_if_changed()
         return bool(self.value("PRAGMA freelist_count") < free)
+
+    def _checkpoint_if_changed(self) -> None:
+        with suppress(sqlite3.DatabaseError):  # the next write reports it
+            size = self.value("PRAGMA page_count"), self.value("PRAGMA freelist_count")
+            if max(abs(a - b) for a, b in zip(size, self._size, strict=True)) > _CHECKPOINT_CHANGE:
+                self._size = size
+                self.value("PRAGMA wal_checkpoint(PASSIVE)")
 
     def empty_journal(self) -> None:
         """Does not wait for a reader, such as a backup: then a later checkpoint does it."""
@@ -194,7 +207,6 @@ class Database:
         if error is None:
             try:
                 self._connection.execute("COMMIT")  # `commit()` compiles that anew each time
-                self._flusher.committed(self._connection.total_changes)
             except sqlite3.Error as failed:
                 error = failed
         if error is not None:
@@ -207,6 +219,10 @@ class Database:
             except Exception:
                 logger.exception("A step after a transaction failed")
         if error is None:
+            self._flusher.committed(changes := self._connection.total_changes)
+            if changes - self._measured_at > _MEASURE_ROWS:
+                self._measured_at = changes
+                self._checkpoint_if_changed()
             return
         self.refuse_if_damaged(error)
         if isinstance(error, sqlite3.OperationalError):

@@ -9,7 +9,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-_ROWS = 300  # changed between two flushes
+_ROWS = 1000  # changed between two flushes
 
 
 class Flusher:

@@ -9,7 +9,7 @@ from .database import Database
 # Is given what undid the transaction, which may be another writer's fault; None after a commit.
 Outcome = Callable[[Exception | None], None]
 # Under load all writers are ready at once, and the first's readers should not wait for the last.
-_MOST_WRITERS = 8
+_MOST_WRITERS = 12
 
 
 class Group:

@@ -9,8 +9,8 @@ _PAGES = 256  # for each step
 
 
 async def pause() -> None:
-    """Long enough for what waits to take several turns of the loop."""
-    await asyncio.sleep(0.001)
+    """Long enough for another session to take a whole turn."""
+    await asyncio.sleep(0.002)
 
 
 async def delete(database: Database, sql: str, *parameters: Any) -> int:

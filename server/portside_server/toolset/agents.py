@@ -83,9 +83,8 @@ class AgentTools:
             session = await self._session_for(context, place, given, opening)
         last = await self._delegation.last_prompt(session) if session.state.busy else None
         is_repeat = last == given.prompt
-        is_resent = session.state.holds(asking.key) or session.log.last(
-            asking.key, EventKind.PROMPT
-        )
+        was_sent = await session.log.find(EventKind.PROMPT, asking.key)
+        is_resent = was_sent or session.state.holds(asking.key)
         if given.prompt.strip() and not (is_repeat or is_resent):
             self._check(context, Agent(session.agent, self._callers.settings(session)), session)
             if given.session_id and not session.state.busy:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ... import wire
 from ...errors import NotFound, Problem
 from ...relays import Relays
-from ...sessions import EventKind, Session, Sessions
+from ...sessions import Event, EventKind, Session, Sessions
 from ...sessions.exchange import CANCELLED
 from ...wire import Json
 from .attachment import Attachment
@@ -101,10 +101,18 @@ class Attachments:
         """Once the log has the request's outcome, it goes to `then`, or else to the client."""
         session, key = attachment.session, request.origin.key
         if not admitted:  # it was taken before the connection broke
-            log = session.log
-            first = log.last(key, EventKind.PROMPT) or log.last(key, EventKind.END, EventKind.REPLY)
+            first = _first_event(session, key)
             if first is None and not session.state.holds(key):
                 raise Problem("This request was refused while the daemon restarted. Send it again.")
             if first and not attachment.restored:
                 attachment.cursor = min(attachment.cursor, first.seq - 1)
         self._client.waiting[key] = Waiter(request, session.id, then or self._client.respond)
+
+
+def _first_event(session: Session, key: str) -> Event | None:
+    """Of a request. The log is searched only for what it should have: a miss reads all of it."""
+    state, log = session.state, session.log
+    if state.holds(key):
+        return log.last(key, EventKind.PROMPT) if state.turn and state.turn.key == key else None
+    last = log.last(key, EventKind.END, EventKind.REPLY)
+    return log.last(key, EventKind.PROMPT) if last and last.kind == EventKind.END else last
