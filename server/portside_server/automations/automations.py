@@ -18,7 +18,7 @@ from ..projects.names import check_name
 from ..sessions import Session, Sessions
 from ..store import Changes, Database
 from .book import MOST_EVENT_RUNS_AN_HOUR, Book
-from .records import Automation, Event, Plan, Run
+from .records import Automation, Event, EventName, Plan, Run
 
 if TYPE_CHECKING:
     from .runner import Runner
@@ -114,7 +114,7 @@ class Automations:
         return [first, *islice(schedule.times(plan.cron, plan.time_zone, first), count - 1)]
 
     def session_paused(self, session: Session, has_ended: bool) -> None:
-        name = "session-ended" if has_ended else "turn-ended"
+        name: EventName = "session-ended" if has_ended else "turn-ended"
         if not self.book.listens_for(name) or not session.state.has_history or session.discarded:
             return
         did = "ended" if has_ended else "finished a turn"

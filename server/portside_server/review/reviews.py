@@ -56,7 +56,7 @@ class Reviews:
                 async with self._tracker.lock(session):
                     if (record := self._tracker.record(session)) and not record.ending:
                         await self._tracker.look(session, record)
-                        await self._sessions.fold(session)
+                        await session.transcript.fold()
                         cards.post(self._inbox, session, record, is_seen=is_seen)
                         self._tracker.save(session, record)
             except Problem as problem:

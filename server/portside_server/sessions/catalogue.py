@@ -10,11 +10,11 @@ from ..errors import Invalid, NotFound
 from ..store import Database, match_expression
 from .state import Status
 
-# A tool's card goes straight to the inbox, so the session's own state does not know of it.
+# A tool's or a host's card goes straight to the inbox: the session's state does not know of it.
 _STATUS = """
     iif(status = 'working' AND EXISTS (
-        SELECT 1 FROM items WHERE items.state = 'open' AND sender = 'session ' || sessions.name
-            AND (topic = 'tool' OR kind = 'question')
+        SELECT 1 FROM items WHERE items.state = 'open' AND +items.session = sessions.name
+            AND (topic IN ('tool', 'host') OR (kind = 'question' AND source = 'agent'))
     ), 'needs-you', status)
 """
 _SELECT = f"""

@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,7 @@ import msgspec
 from .. import guest
 from ..guest import frames, keeper, processes, spool
 from ..wire import Json
+from .rota import Rota
 
 _SOCKET = "keeper.sock"
 _SHORTEST_MASKED = 12
@@ -27,6 +29,8 @@ _RIGHTS = socket.CMSG_LEN(4)  # room for one descriptor
 _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 
 logger = logging.getLogger(__name__)
+
+Spawned = tuple[socket.socket, bytes]  # the connection to a keeper, and what to send first
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,8 +78,8 @@ def _connect(folder: Path) -> socket.socket:
     return connection
 
 
-def spawn(folder: Path, log: Path, program: Program) -> tuple[socket.socket, bytes]:
-    """Starts a keeper. Returns the connection to it, and the first bytes to send there."""
+def spawn(folder: Path, log: Path, program: Program) -> Spawned:
+    """Starts a keeper."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with socket.socket(socket.AF_UNIX) as listener:
         with contextlib.chdir(folder):
@@ -111,12 +115,14 @@ class KeeperLink:
         folder: Path,
         offset: int,
         limits: Limits,
+        rota: Rota,
         on_output: Callable[[bytes, int], None],
         on_exit: Callable[[Exit], None],
-        spawned: tuple[socket.socket, bytes] | None = None,
+        spawned: Spawned | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._folder = folder
+        self._rota, self._read_at = rota, 0.0
         self._offset = self._trimmed = offset
         self._on_output, self._on_exit = on_output, on_exit
         self._incoming, self._outgoing = bytearray(), bytearray()
@@ -157,7 +163,7 @@ class KeeperLink:
         if self._socket:
             self._loop.add_reader(self._socket.fileno(), self._read)
         if self._borrowed:
-            self._loop.add_reader(self._borrowed[0], self._read_pipe)
+            self._loop.add_reader(self._borrowed[0], self._pipe_ready)
 
     def stop(self) -> None:
         self._send(frames.pack(frames.STOP))
@@ -234,8 +240,13 @@ class KeeperLink:
             os.close(pipe)
         return self._give_back()
 
+    def _pipe_ready(self) -> None:
+        self._rota.ready(self._read_at, self._read_pipe)
+
     def _read_pipe(self) -> None:
-        assert self._borrowed
+        if self._borrowed is None:
+            return
+        self._read_at = time.monotonic()
         try:
             data = self._borrowed[1].take_from(self._borrowed[0], frames.READ_SIZE)
         except BlockingIOError:

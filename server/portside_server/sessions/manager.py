@@ -31,6 +31,7 @@ from .folding import Folding
 from .launcher import Launcher
 from .profile import Profile, offer_to_agent
 from .reviewer import Reviewer
+from .rota import Rota
 from .session import Session
 from .starter import Starter
 from .state import Call, Origin, Phase, Status
@@ -77,6 +78,7 @@ class Sessions:
             self._stepped,
             link.Limits(int(settings.spool_mb * 2**20), int(settings.agent_log_mb * 2**20)),
             self.group,
+            Rota(),
         )
         self.catalogue = Catalogue(database)
         # One object per session, kept for as long as it runs or anything refers to it.

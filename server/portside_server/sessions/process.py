@@ -14,6 +14,7 @@ from ..store import Group
 from ..wire import Json
 from . import link, output
 from .link import Exit, KeeperLink, Limits, Program
+from .rota import Rota
 
 RETRY_SECONDS = 2.0
 _FLOOD = 200  # messages in one read, after merging
@@ -44,28 +45,37 @@ class Process:
         offset: int,
         limits: Limits,
         group: Group,
+        rota: Rota,
         store: Store,
         on_exit: Callable[[Exit], None],
         on_reconnect: Callable[[], None],
     ) -> None:
         self._folder, self._log, self._offset = folder, log, offset
         self._store, self._on_exit, self._on_reconnect = store, on_exit, on_reconnect
-        self._limits, self._group = limits, group
+        self._limits, self._group, self._rota = limits, group, rota
         self._lines = output.Lines()
         self._held: _Text | None = None
         self._link: KeeperLink | None = None
         self._retry: asyncio.TimerHandle | None = None
 
     def start(self, program: Program) -> None:
-        spawned = link.spawn(self._folder, self._log, program)
-        self._link = KeeperLink(self._folder, 0, self._limits, self._output, self._exited, spawned)
+        self._connect(link.spawn(self._folder, self._log, program))
 
     def reconnect(self) -> None:
         self._lines = output.Lines()
-        self._link = KeeperLink(
-            self._folder, self._offset, self._limits, self._output, self._exited
-        )
+        self._connect()
         self._guarded(self._on_reconnect)
+
+    def _connect(self, spawned: link.Spawned | None = None) -> None:
+        self._link = KeeperLink(
+            self._folder,
+            self._offset,
+            self._limits,
+            self._rota,
+            self._output,
+            self._exited,
+            spawned,
+        )
 
     def write(self, number: int, line: bytes) -> None:
         if self._link:

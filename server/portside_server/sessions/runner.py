@@ -73,6 +73,7 @@ class Runner:
             session.offset,
             self._around.limits,
             self._around.group,
+            self._around.rota,
             session.receive,
             self._exited,
             self._reconnected,

@@ -10,6 +10,7 @@ from ..store import Changes, Database, Group
 from .desk import Desk
 from .errands import Errands
 from .link import Limits
+from .rota import Rota
 from .starter import Starter
 
 if TYPE_CHECKING:
@@ -26,3 +27,4 @@ class Surroundings(msgspec.Struct, frozen=True):
     stepped: Callable[["Session"], None]
     limits: Limits
     group: Group
+    rota: Rota

@@ -23,7 +23,7 @@ def test_the_spool_reads_back_across_segments_and_trims_only_what_is_committed(t
     written, folder = spool.Spool(str(tmp_path)), str(tmp_path)
     for letter in (b"a", b"b", b"c"):
         assert written.append(letter * spool.SEGMENT_SIZE) == spool.SEGMENT_SIZE
-    written.trim(2 * spool.SEGMENT_SIZE - 1)
+    spool.trim(folder, 2 * spool.SEGMENT_SIZE - 1)
     found = [spool.read(folder, n * spool.SEGMENT_SIZE - 1, 1) for n in (1, 2, 3)]
     assert found == [b"", b"b", b"c"]
     assert spool.read(folder, written.end, 1) == b""

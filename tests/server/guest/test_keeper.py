@@ -3,6 +3,7 @@
 import contextlib
 import marshal
 import os
+import select
 import shutil
 import signal
 import socket
@@ -31,10 +32,10 @@ class Driver:
             subprocess.run(command, stdin=listener.fileno(), env={"PATH": os.defpath}, check=True)
         self.connect()
 
-    def launch(self, script):
+    def launch(self, script, hidden=()):
         self.spawn()
         program = ([shutil.which("sh"), "-c", script], {"PATH": os.defpath}, str(self.folder))
-        self.send(frames.LAUNCH, 0, marshal.dumps((*program, [])))
+        self.send(frames.LAUNCH, 0, marshal.dumps((*program, list(hidden))))
         self.send(frames.READ)
         self.hears(b"")
 
@@ -64,6 +65,12 @@ class Driver:
                 else:
                     self.taken, self.output = number, self.output + payload
         return self.output
+
+    def borrow(self):
+        self.send(frames.BORROW)
+        data, (pipe,), _, _ = socket.recv_fds(self.socket, 100, 1)
+        assert data == frames.pack(frames.LENT)
+        return pipe
 
     def report(self):
         path = self.folder / keeper.EXIT_FILE
@@ -160,3 +167,53 @@ def test_it_holds_only_so_much_unread_output_and_log(driver):
     assert driver.log.with_suffix(".log.1").stat().st_size < 50_000 + frames.READ_SIZE
     driver.send(frames.READ, 0)
     assert driver.hears(b"end\n").split()[:-1] == [b"%d" % n for n in range(1, 300_001)]
+
+
+def test_it_goes_on_where_a_killed_borrower_left_the_spool(driver):
+    driver.launch("echo first; read go; seq 400000; echo end; cat")
+    driver.hears(b"first\n")
+    pipe, written = driver.borrow(), spool.Spool(str(driver.folder))
+    driver.send(frames.INPUT, 1, b"go\n")
+    taken = b""
+    while len(taken) < 1.5 * spool.SEGMENT_SIZE:
+        assert select.select([pipe], [], [], PATIENCE)[0]
+        taken += written.take_from(pipe, 50_000)
+    os.close(pipe)
+    written.close()
+    driver.connect()
+    driver.send(frames.READ, 0)
+    whole = b"first\n" + b"".join(b"%d\n" % n for n in range(1, 400_001)) + b"end\n"
+    assert driver.hears(b"end\n") == whole and whole.startswith(b"first\n" + taken)
+
+
+def test_it_recalls_the_pipe_of_an_agent_that_ended_and_reports_once_it_is_back(driver):
+    driver.launch("read go; echo last; exit 7")
+    pipe = driver.borrow()
+    driver.send(frames.INPUT, 1, b"go\n")
+    assert driver.socket.recv(100) == frames.pack(frames.RECALL)
+    assert not (driver.folder / keeper.EXIT_FILE).exists()
+    os.close(pipe)
+    driver.send(frames.READ, 0)
+    assert driver.report() == b"7\n"
+    assert spool.read(str(driver.folder), 0, 100) == b"last\n"
+
+
+def test_it_lends_no_pipe_that_it_has_to_mask(driver):
+    driver.launch("cat", hidden=[b"made-up-secret"])
+    driver.send(frames.BORROW)
+    for number in (1, 2):
+        driver.send(frames.INPUT, number, b"made-up-secret %d\n" % number)
+        driver.hears(b"%d\n" % number)
+    assert driver.output == b"[secret] 1\n[secret] 2\n"
+
+
+def test_input_that_reached_its_socket_is_taken_before_the_next_daemons(driver):
+    driver.launch("head -c 150001 | wc -c; cat")
+    waiting = parent(driver.pid)
+    os.kill(waiting, signal.SIGSTOP)
+    driver.send(frames.INPUT, 1, b"x" * 150_000)
+    driver.connect()
+    driver.send(frames.INPUT, 2, b"y")
+    driver.send(frames.READ, 0)
+    os.kill(waiting, signal.SIGCONT)
+    assert driver.hears(b"\n").strip() == b"150001"

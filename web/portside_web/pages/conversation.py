@@ -105,7 +105,7 @@ async def conversation(visit: Visit) -> Page:
         "sessions/conversation.html",
         "sessions",
         {
-            "header": Region("sessions/header.html", header, changing),
+            "header": Region("sessions/header.html", header, changing | {Topic.INBOX}),
             "dock": Region("sessions/dock.html", dock, changing | {Topic.INBOX}),
             "controls": Region("sessions/controls.html", composer, changing),
         },

@@ -36,7 +36,8 @@ async def listing(visit: Visit) -> Page:
             "filtered": bool(search or project or status),
         }
 
-    regions = {"list": Region("sessions/list.html", context, {Topic.SESSIONS, Topic.PROJECTS})}
+    topics = {Topic.SESSIONS, Topic.PROJECTS, Topic.INBOX}
+    regions = {"list": Region("sessions/list.html", context, topics)}
     shown = {"visit": visit, "projects": services.projects.all()}
     return Page("Sessions", "sessions/page.html", "sessions", regions, shown)
 
