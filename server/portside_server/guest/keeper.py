@@ -51,7 +51,6 @@ class Keeper:
         self, folder: str, log: str, listener: socket.socket, daemon: socket.socket, wakeup: int
     ) -> None:
         self.folder, self.log, self.listener, self.wakeup = folder, log, listener, wakeup
-        self.spool = spool.Spool(folder)
         self.unspooled = b""
         self.stderr_tail = b""
         self.to_agent = bytearray()
@@ -74,6 +73,7 @@ class Keeper:
             self.from_daemon += data
         if first[0][0] != frames.LAUNCH:
             sys.exit(1)  # the daemon that knew what to start was killed first
+        self.spool = spool.Spool(folder)
         *program, hidden = marshal.loads(first[0][2])
         self.agent = Agent(*program)
         self.pipes = [self.agent.stdout, self.agent.stderr]

@@ -6,6 +6,7 @@ import json
 import logging
 import marshal
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -30,7 +31,7 @@ _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 
 logger = logging.getLogger(__name__)
 
-Spawned = tuple[socket.socket, bytes]  # the connection to a keeper, and what to send first
+Launched = tuple[socket.socket, bytes]  # the connection to a new keeper, and what to send first
 
 
 @dataclass(frozen=True, repr=False)
@@ -78,27 +79,41 @@ def _connect(folder: Path) -> socket.socket:
     return connection
 
 
-def spawn(folder: Path, log: Path, program: Program) -> Spawned:
-    """Starts a keeper."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with socket.socket(socket.AF_UNIX) as listener:
-        with contextlib.chdir(folder):
-            listener.bind(_SOCKET)
-        listener.listen()
-        with log.open("ab") as errors:
-            starter = subprocess.Popen(
-                [*guest.command("keeper"), str(folder), str(log)],
-                stdin=listener.fileno(),
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-                env={"PATH": os.pathsep.join([*os.get_exec_path(), "/usr/bin", "/bin"])},  # for ps
-                start_new_session=True,
-            )
-        asyncio.get_running_loop().run_in_executor(None, starter.wait)
-        launch = marshal.dumps(
-            (program.argv, program.environment, program.folder, program.spellings())
-        )
-        return _connect(folder), frames.pack(frames.LAUNCH, 0, launch)
+class Spawned:
+    """A new keeper, which starts up while its program is worked out. It leaves if it gets none."""
+
+    def __init__(self, folder: Path, log: Path) -> None:
+        self._folder = folder
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with socket.socket(socket.AF_UNIX) as listener:
+            with contextlib.chdir(folder):
+                listener.bind(_SOCKET)
+            listener.listen()
+            with log.open("ab") as errors:
+                starter = subprocess.Popen(
+                    [*guest.command("keeper"), str(folder), str(log)],
+                    stdin=listener.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=errors,
+                    env={
+                        "PATH": os.pathsep.join([*os.get_exec_path(), "/usr/bin", "/bin"])
+                    },  # for ps
+                    start_new_session=True,
+                )
+            asyncio.get_running_loop().run_in_executor(None, starter.wait)
+            self._socket: socket.socket | None = _connect(folder)
+
+    def launch(self, program: Program) -> Launched:
+        assert self._socket
+        orders = (program.argv, program.environment, program.folder, program.spellings())
+        first = frames.pack(frames.LAUNCH, 0, marshal.dumps(orders))
+        connection, self._socket = self._socket, None
+        return connection, first
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
 
 
 def stop_unknown(folder: Path) -> None:
@@ -118,7 +133,7 @@ class KeeperLink:
         rota: Rota,
         on_output: Callable[[bytes, int], None],
         on_exit: Callable[[Exit], None],
-        spawned: Spawned | None = None,
+        launched: Launched | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._folder = folder
@@ -131,7 +146,7 @@ class KeeperLink:
         self._closed = self._waiting_to_write = False
         self._socket: socket.socket | None = None
         try:
-            self._socket, first = spawned or (_connect(folder), b"")
+            self._socket, first = launched or (_connect(folder), b"")
         except OSError:
             self._loop.call_soon(self._read_remains)
             return

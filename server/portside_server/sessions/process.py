@@ -13,7 +13,7 @@ from ..guest import logfile
 from ..store import Group
 from ..wire import Json
 from . import link, output
-from .link import Exit, KeeperLink, Limits, Program
+from .link import Exit, KeeperLink, Limits
 from .rota import Rota
 
 RETRY_SECONDS = 2.0
@@ -58,15 +58,15 @@ class Process:
         self._link: KeeperLink | None = None
         self._retry: asyncio.TimerHandle | None = None
 
-    def start(self, program: Program) -> None:
-        self._connect(link.spawn(self._folder, self._log, program))
+    def start(self, launched: link.Launched) -> None:
+        self._connect(launched)
 
     def reconnect(self) -> None:
         self._lines = output.Lines()
         self._connect()
         self._guarded(self._on_reconnect)
 
-    def _connect(self, spawned: link.Spawned | None = None) -> None:
+    def _connect(self, launched: link.Launched | None = None) -> None:
         self._link = KeeperLink(
             self._folder,
             self._offset,
@@ -74,7 +74,7 @@ class Process:
             self._rota,
             self._output,
             self._exited,
-            spawned,
+            launched,
         )
 
     def write(self, number: int, line: bytes) -> None:

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import wire
@@ -10,7 +12,7 @@ from ..inbox import Item, Kind
 from ..store import Topic
 from . import process
 from .chores import Chores
-from .link import Exit, Program
+from .link import Exit, Program, Spawned
 from .machine import Machine
 from .process import Process
 from .surroundings import Surroundings
@@ -65,10 +67,14 @@ class Runner:
         if self._process:
             self._process.close()
 
+    @property
+    def _folder(self) -> Path:
+        return self._session.files / f"run-{self._session.state.run}"
+
     def _new_process(self) -> Process:
         session = self._session
         self._process = Process(
-            session.files / f"run-{session.state.run}",
+            self._folder,
             session.agent_log,
             session.offset,
             self._around.limits,
@@ -83,9 +89,10 @@ class Runner:
     async def _launch(self) -> None:
         session = self._session
         try:
-            program = await self._around.starter.program(session)
-            self._launching(program)
-            self._new_process().start(program)
+            with closing(Spawned(self._folder, session.agent_log)) as keeper:
+                program = await self._around.starter.program(session)
+                self._launching(program)
+                self._new_process().start(keeper.launch(program))
         except Waiting as waiting:
             with session.step() as machine:
                 begins = machine.wait_for(waiting.ref, waiting.detail)
