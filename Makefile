@@ -18,7 +18,7 @@ test:
 
 ## The tests that need no browser, no Node, no Podman and no network.
 quick: $(TOOLS)
-	$(BIN)/pytest -q -n 3 --dist worksteal --ignore tests/peers/test_handler.py -m 'not browser and not node and not keyring and not install and not llama and not vastai and not podman and not nginx' $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist worksteal --ignore tests/peers/test_handler.py -m 'not browser and not node and not keyring and not install and not llama and not vastai and not podman and not nginx and not shells' $(ARGS)
 
 lint: $(TOOLS)
 	$(BIN)/ruff check .

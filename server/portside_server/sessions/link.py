@@ -84,6 +84,7 @@ class Spawned:
 
     def __init__(self, folder: Path, log: Path) -> None:
         self._folder = folder
+        for_ps = os.pathsep.join([*os.get_exec_path(), "/usr/bin", "/bin"])
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with socket.socket(socket.AF_UNIX) as listener:
             with contextlib.chdir(folder):
@@ -95,9 +96,7 @@ class Spawned:
                     stdin=listener.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=errors,
-                    env={
-                        "PATH": os.pathsep.join([*os.get_exec_path(), "/usr/bin", "/bin"])
-                    },  # for ps
+                    env={"PATH": for_ps},
                     start_new_session=True,
                 )
             asyncio.get_running_loop().run_in_executor(None, starter.wait)

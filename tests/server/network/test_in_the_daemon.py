@@ -25,10 +25,13 @@ def test_no_mode_or_rule_answers_a_hosts_card_and_the_session_lists_the_result(
     with httpx.Client(proxy=proxy, trust_env=False, verify=False, timeout=PATIENCE) as client:
         reply = later(client.get, f"http://{host}", headers={"X-Api-Key": given["KEY"]})
         card = daemon.until_asked()
+        daemon.prompt(session, {"hang": None})
+        assert daemon.state(session) == "needs-you"
         daemon.api("POST", "/rules", {"effect": "allow", "match": "any", "project": "demo"})
         assert [each["id"] for each in daemon.waiting()] == [card["id"]] and not server.seen
         assert "Allowed for this session only: Connect" in daemon.cli("inbox", "allow", card["id"])
         assert reply.result().is_success and server.seen[0].headers["X-Api-Key"] == KEY
+        assert daemon.state(session) == "working"
 
     (row,) = daemon.api("GET", page)
     assert (row["host"], row["verdict"], row["secrets"]) == (host, "allowed", ["api/key"])
