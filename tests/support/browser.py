@@ -12,8 +12,10 @@ PHONE = {"viewport": {"width": 390, "height": 800}, "is_mobile": True, "has_touc
 _FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 
 
-def launch_options(*flags):
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+def launch_options(*flags, whole=False):
+    """The headless shell opens a page in half the time, but has no notifications or apps."""
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")[whole:]
+    path = next(filter(None, map(shutil.which, names)), None)
     assert path, "Chromium is not on the PATH"
     return {"executable_path": path, "args": [*_FLAGS, *flags]}
 

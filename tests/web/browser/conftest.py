@@ -1,11 +1,17 @@
 import pytest
 
-from tests.support.browser import chromium, log_in
+from tests.support.browser import chromium, launch_options, log_in
 
 
 @pytest.fixture(scope="module")
 def browser():
     with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def whole_browser(browser):
+    with browser.browser_type.launch(**launch_options(whole=True)) as launched:
         yield launched
 
 

@@ -18,6 +18,12 @@ from tests.web import scene
 pytestmark = pytest.mark.browser
 
 AXE = Path(__file__).parents[2] / "node" / "node_modules" / "axe-core" / "axe.min.js"
+SERIOUS = """async () => {
+    const rules = axe._audit.rules.filter((rule) => !["serious", "critical"].includes(rule.impact));
+    const off = Object.fromEntries(rules.map((rule) => [rule.id, { enabled: false }]));
+    const options = { preload: false, resultTypes: ["violations"], selectors: false, rules: off };
+    return (await axe.run(options)).violations;
+}"""
 OVERFLOWING = """() => [...document.querySelectorAll("html, main, .scroll, .list, .bar, .dock")]
     .filter((box) => box.clientWidth > 1 && box.scrollWidth > box.clientWidth + 1)
     .map((box) => box.id || box.className || box.tagName)"""
@@ -31,8 +37,7 @@ HOSTILE = (
 
 def problems(page):
     page.evaluate(AXE.read_text())
-    found = page.evaluate("axe.run({ preload: false })")["violations"]
-    serious = [each for each in found if each["impact"] in ("serious", "critical")]
+    serious = page.evaluate(SERIOUS)
     described = [(each["id"], node["html"][:150]) for each in serious for node in each["nodes"]]
     return described + page.evaluate(OVERFLOWING)
 

@@ -4,7 +4,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import PHONE, button, until_live, visit
+from tests.support.browser import PHONE, button, log_in, until_live, visit
 from tests.support.model_api import tool
 from tests.support.peers import Acpx
 from tests.support.waiting import until
@@ -328,8 +328,8 @@ def test_one_socket_serves_every_page_and_nothing_polls(daemon, page):
     assert [url for url in requests if not re.search(r"^data:|/icon\.svg$", url)] == []
 
 
-def test_desktop_notifications_are_opt_in(daemon, open_browser):
-    page = open_browser(permissions=["notifications"])
+def test_desktop_notifications_are_opt_in(daemon, whole_browser, console):
+    page = log_in(whole_browser, daemon, console.listen, permissions=["notifications"])
     page.add_init_script("""
         document.hasFocus = () => false;
         window.shown = [];

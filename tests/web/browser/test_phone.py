@@ -34,6 +34,7 @@ def phone(browser, nginx, console, tmp_path):
         f"--host-resolver-rules=MAP {HOST} 127.0.0.1",
         f"--ignore-certificate-errors-spki-list={nginx.pin}",
         "--no-proxy-server",
+        whole=True,
     )
     with closing(
         browser.browser_type.launch_persistent_context(
