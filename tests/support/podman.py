@@ -7,6 +7,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -59,6 +60,13 @@ def contained(home, rootless=False):
     return home
 
 
+def _fits_in_memory():
+    """Builds copy and delete many small files. Rootless overlays work on tmpfs from Linux 6.6."""
+    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return not os.getuid() and kernel >= (6, 6) and memory > 15 * 2**30
+
+
 class Store:
     """Make it before the daemon starts. It is removed with the home, containers and all."""
 
@@ -68,6 +76,8 @@ class Store:
         self.uid = os.getuid() or (USER if rootless else 0)
         # Not in the home: Podman limits the length of these paths, and the files' owners matter.
         self.folder = Path(tempfile.mkdtemp(prefix="podman-", dir="/var/tmp"))
+        if _fits_in_memory():
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=700", "store", self.folder])
         self.path = self.folder / "store"
         for tool in _TOOLS.split():
             (home.bin / tool).symlink_to(shutil.which(tool))
