@@ -37,13 +37,15 @@ def recipes(home, kills):
 
 
 def _interrupt(home, kills, target, in_use, first=None):
-    began = time.monotonic()
     build(home, first or target)
+    in_use()
+    began = time.monotonic()
+    build(home, target)
     seconds = time.monotonic() - began
     while home.kills < kills:
         before = in_use()
         number = begin(home, target)
-        time.sleep(home.chance.uniform(0, 1.1 * seconds))
+        time.sleep(seconds * home.chance.triangular(0, 1.3, 1))  # most often near the switch
         home.strike(0)
         home.revive(kills)
         done = finish(home, number)

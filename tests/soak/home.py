@@ -47,10 +47,10 @@ class Home(Daemon):
         self._start_seconds = time.monotonic() - began
         return self.process.poll() is None
 
-    def open(self):
+    def open(self, **agent):
         """Starts it, with the project `demo` and the scripted agent `coder`."""
         self.start().add_project("demo")
-        self.add_agent("coder")
+        self.add_agent("coder", **agent)
         self._baseline = leftovers.descriptors(self.process.pid)
 
     def dawdle(self, most):

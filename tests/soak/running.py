@@ -9,8 +9,9 @@ from .home import Home
 
 # Each with its share of the daemon's kills.
 KILLING = {
-    "streams": (turns.streams, 0.40),
-    "questions": (turns.questions, 0.30),
+    "streams": (turns.streams, 0.30),
+    "sandboxed": (turns.sandboxed, 0.15),
+    "questions": (turns.questions, 0.25),
     "kit": (builds.kit, 0.10),
     "recipes": (builds.recipes, 0.05),
     "rents": (rents.rents, 0.15),

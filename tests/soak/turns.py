@@ -20,8 +20,19 @@ def replayed(home, session):
 
 
 def streams(home, kills):
-    """Two sessions, each with a turn running and one queued, and a second client on both."""
     home.open()
+    _stream(home, kills)
+
+
+def sandboxed(home, kills):
+    """With a value to mask, so that the keeper reads the output, and lends no pipe."""
+    home.open(sandbox="bwrap", secrets={"KEY": {"secret": "api/key", "raw": True}})
+    home.api("PUT", "/secrets/api/key", {"value": "made-up-value-to-mask"})
+    _stream(home, kills)
+
+
+def _stream(home, kills):
+    """Two sessions, each with a turn running and one queued, and a second client on both."""
     editor, watcher = home.editor(), home.editor()
     said = {editor.new(): "", editor.new(): ""}
     for session in said:

@@ -29,7 +29,7 @@ async def compact_index(database: Database, table: str, removed: int) -> None:
     """A full-text index grows by a deletion until it is rewritten, which is worth it for many."""
     if not removed or removed * 20 < (database.value(f"SELECT max(id) FROM {table}") or 0):
         return
-    index, pages = f"{table}_text", -_PAGES // 8  # a negative number begins a merge of all of it
+    index, pages = f"{table}_text", -_PAGES // 32  # a negative number begins a merge of all of it
     while True:
         with database:
             before = database.value("SELECT total_changes()")
