@@ -6,6 +6,7 @@ import gc
 import json
 import logging
 import os
+import resource
 import signal
 import socket
 import sys
@@ -26,6 +27,7 @@ from .services import Services
 from .settings import Home, Settings
 
 _EXIT_CODES = {Invalid: 2, Conflict: 12}
+_DESCRIPTORS = 8192
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +56,7 @@ def _serve(
     for folder in (home.state, home.config, home.sessions):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     os.chdir("/")
+    _allow_more_descriptors()
     lock = _take_lock(home)
     sockets = _bind(port)
     port = sockets[0].getsockname()[1]
@@ -109,6 +112,14 @@ def _server(config: uvicorn.Config, services: Services) -> uvicorn.Server:
     how = "with TLS" if listener.tls else "WITHOUT TLS"
     logger.info("Paired devices are served on %s, %s", services.settings.listen, how)
     return listening.Server(config, listener)
+
+
+def _allow_more_descriptors() -> None:
+    """A running agent takes five, and the usual limit is 1,024, or 256 on macOS."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _DESCRIPTORS)
+    if 0 < soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _take_lock(home: Home) -> int:

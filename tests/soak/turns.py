@@ -25,7 +25,7 @@ def streams(home, kills):
 
 
 def sandboxed(home, kills):
-    """With a value to mask, so that the keeper reads the output, and lends no pipe."""
+    """With a value to mask, so that the keeper reads the output, and lends nothing."""
     home.open(sandbox="bwrap", secrets={"KEY": {"secret": "api/key", "raw": True}})
     home.api("PUT", "/secrets/api/key", {"value": "made-up-value-to-mask"})
     _stream(home, kills)

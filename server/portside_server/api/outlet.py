@@ -30,7 +30,7 @@ class Outlet:
     transport: asyncio.Transport
 
     def __init__(self) -> None:
-        self.full = False
+        self.full = self.closed = False
         self.on_drained: Callable[[], None] = lambda: None
 
     @staticmethod
@@ -44,7 +44,7 @@ class Outlet:
         self._write(b"".join([_frame(_TEXT, text) for text in texts]))
 
     def _write(self, frames: bytes) -> None:
-        if frames and not self.transport.is_closing():
+        if frames and not (self.closed or self.transport.is_closing()):
             self.transport.write(frames)
 
 
@@ -61,11 +61,22 @@ class Protocol(WebSocketsSansIOProtocol):
         self._outlet.transport = cast(asyncio.Transport, transport)
         super().connection_made(transport)
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._drained()  # what waits for room would otherwise never see the end
+
+    async def send(self, message: Any) -> None:
+        self._outlet.closed |= message["type"] == "websocket.close"
+        await super().send(message)
+
     def pause_writing(self) -> None:
         super().pause_writing()
         self._outlet.full = True
 
     def resume_writing(self) -> None:
         super().resume_writing()
+        self._drained()
+
+    def _drained(self) -> None:
         self._outlet.full = False
         self._outlet.on_drained()

@@ -185,11 +185,11 @@ async def change_provider(call: Call, provider: str, body: ProviderChanges) -> P
 
 
 @router("DELETE", "/providers/{provider}")
-def remove_provider(call: Call, provider: str) -> Removed:
+async def remove_provider(call: Call, provider: str) -> Removed:
     """Also its key. `stranded` lists the agents that used it."""
     name = call.services.providers.get(provider).name
     stranded = call.services.models.users().of("provider", name)
-    return Removed(name, call.services.providers.remove(name), stranded)
+    return Removed(name, await call.services.providers.remove(name), stranded)
 
 
 @router("POST", "/providers/{provider}/test")

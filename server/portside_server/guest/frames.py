@@ -23,10 +23,12 @@ BORROW = b"B"  # from version 3: lend the agent's stdout, until the next READ or
 # From the keeper.
 HELLO = b"H"  # number: the keeper's version; payload: the agent's process id
 OUTPUT = b"O"  # number: the last input taken; payload: the next bytes of output
-# From version 3. It comes with the pipe, once all that was spooled has been sent. The daemon then
+# From version 3. It comes with a LOAN, once all that was spooled has been sent. The daemon then
 # writes the spool. All input that reaches the keeper's socket from here on will be taken.
 LENT = b"P"
-RECALL = b"E"  # the agent has ended: give the pipe back
+RECALL = b"E"  # the agent has ended: give its stdout back
+
+LOAN = struct.Struct("3i")  # descriptors: the agent's stdout, and both ends of the keeper's pipe
 
 _HEADER = struct.Struct("!cQI")
 

@@ -5,7 +5,7 @@ the spool there before it goes to the daemon. When the agent ends, the keeper le
 and exits too; the daemon reads the rest from the folder, whenever it comes to look.
 
 Waking for each piece of output costs more than the agent's writing it. So where there is nothing
-to mask, the daemon may borrow the pipe and fill the spool itself, for as long as it is connected.
+to mask, the daemon may borrow stdout and fill the spool itself, for as long as it is connected.
 """
 
 import marshal
@@ -27,8 +27,10 @@ _STDERR_TAIL = 2000
 class Agent:
     def __init__(self, argv: list[str], environment: dict[str, str], folder: str) -> None:
         os.chdir(folder)
-        (their_in, self.stdin), (self.stdout, their_out) = os.pipe(), os.pipe()
-        self.stderr, their_err = os.pipe()
+        (their_in, self.stdin), (self.stderr, their_err) = os.pipe(), os.pipe()
+        # A socket, as under Node. A pipe has one lock for both ends, which a writer holds for as
+        # long as its `splice` waits: it would freeze a daemon that had borrowed it.
+        self.stdout, their_out = (end.detach() for end in socket.socketpair())
         theirs = (their_in, their_out, their_err)
         self.pid = os.posix_spawn(
             argv[0],
@@ -80,6 +82,7 @@ class Keeper:
         # Before anything is written down, so no spool, log or transcript holds a secret's value.
         self.maskers = {pipe: masking.Masker(hidden) for pipe in self.pipes}
         self.may_lend = not hidden
+        self.transit = os.pipe()  # a borrower's way from stdout to the spool
         self.greet(self.daemon)
         self.obey(first[1:])
 
@@ -175,7 +178,7 @@ class Keeper:
         self.asked_to_lend = False
         if pipe not in self.pipes or self.ending is not None:
             return
-        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, pipe.to_bytes(4, sys.byteorder))
+        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, frames.LOAN.pack(pipe, *self.transit))
         try:
             daemon.sendmsg([frames.pack(frames.LENT)], [rights])
         except OSError as error:
@@ -189,6 +192,8 @@ class Keeper:
             self.pipes.append(self.agent.stdout)
             self.spool.catch_up()
             self.read_until = self.spool.end
+            if select.select(self.transit[:1], [], [], 0)[0]:
+                self.unspooled = os.read(self.transit[0], 2**20)
         self.asked_to_lend = self.lent = False
 
     def send(self) -> None:

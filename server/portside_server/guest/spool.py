@@ -67,10 +67,12 @@ class Spool:
 
     def take_from(self, pipe: int, size: int) -> bytes:
         """Linux only. The kernel moves the bytes, so no kill finds them in neither place."""
-        place = self._place()
-        moved = os.splice(pipe, self._file, size, None, place, os.SPLICE_F_NONBLOCK)
-        self.end += moved
-        return os.pread(self._file, moved, place)
+        place, start = self._place(), self.end
+        while (moved := self.end - start) < size:
+            self.end += os.splice(
+                pipe, self._file, size - moved, None, place + moved, os.SPLICE_F_NONBLOCK
+            )
+        return os.pread(self._file, size, place)
 
     def close(self) -> None:
         os.close(self._file)

@@ -90,23 +90,25 @@ class Providers:
 
     async def add(self, name: str, file: ProviderFile, key: str | None, by: str) -> Provider:
         name = check_name(name, "a provider")
-        if self.find(name):
-            raise Conflict(
-                f"There is a provider named '{name}' already. Choose another name, or change "
-                f"that one with: portside provider set {name}",
-                field="name",
+        async with self._writing:
+            if self.find(name):
+                raise Conflict(
+                    f"There is a provider named '{name}' already. Choose another name, or change "
+                    f"that one with: portside provider set {name}",
+                    field="name",
+                )
+            # A template's reference only says that a key is needed.
+            file = replace(file, key=SecretRef(_own_secret(name)) if file.key else None)
+            return await self._save(
+                Provider(name, self.folder / f"{name}.toml", ProviderFile()), file, key, by
             )
-        # A template's reference only says that a key is needed.
-        file = replace(file, key=SecretRef(_own_secret(name)) if file.key else None)
-        return await self._save(
-            Provider(name, self.folder / f"{name}.toml", ProviderFile()), file, key, by
-        )
 
     async def edit(self, name: str, changes: dict[str, Any], key: str | None, by: str) -> Provider:
-        provider = self._written(name)
-        if provider.broken:
-            raise Conflict(f"The file must be mended by hand first. {provider.broken}")
-        return await self._save(provider, replace(provider.file, **changes), key, by)
+        async with self._writing:
+            provider = self._written(name)
+            if provider.broken:
+                raise Conflict(f"The file must be mended by hand first. {provider.broken}")
+            return await self._save(provider, replace(provider.file, **changes), key, by)
 
     async def test(self, name: str, model: str | None) -> list[Result]:
         from . import probe
@@ -130,10 +132,11 @@ class Providers:
         file, results = self._tested.get(provider.name, (None, []))
         return results if file == provider.file else []
 
-    def remove(self, name: str) -> str | None:
+    async def remove(self, name: str) -> str | None:
         """Returns the path of the key that went with it. A secret of the owner's own stays."""
-        provider = self._written(name)
-        provider.path.unlink()
+        async with self._writing:
+            provider = self._written(name)
+            provider.path.unlink()
         self._changes.publish(Topic.PROVIDERS)
         own = _own_secret(provider.name)
         return own if self._secrets.release(own) else None
@@ -172,8 +175,7 @@ class Providers:
             await self._secrets.set(_own_secret(before.name), origin, by)
             self._tested.pop(before.name, None)
         try:
-            async with self._writing:
-                await asyncio.to_thread(files.write, before.path, file, before.file)
+            await asyncio.to_thread(files.write, before.path, file, before.file)
         except OSError as error:
             raise Conflict(f"{before.path} cannot be written: {error.strerror}.") from None
         await asyncio.to_thread(self._load, before.path)

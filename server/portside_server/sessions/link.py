@@ -10,7 +10,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,12 +20,13 @@ import msgspec
 from .. import guest
 from ..guest import frames, keeper, processes, spool
 from ..wire import Json
+from .loan import Loan
 from .rota import Rota
 
 _SOCKET = "keeper.sock"
 _SHORTEST_MASKED = 12
 _REST_SECONDS = 0.002
-_RIGHTS = socket.CMSG_LEN(4)  # room for one descriptor
+_RIGHTS = socket.CMSG_SPACE(frames.LOAN.size)
 _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 
 logger = logging.getLogger(__name__)
@@ -141,7 +141,8 @@ class KeeperLink:
         self._on_output, self._on_exit = on_output, on_exit
         self._incoming, self._outgoing = bytearray(), bytearray()
         self._agent = self._last_input = 0
-        self._borrowed: tuple[int, spool.Spool] | None = None  # the agent's stdout
+        self._loan: Loan | None = None
+        self._descriptors: list[int] = []  # for one: they come with the first byte of its frame
         self._closed = self._waiting_to_write = False
         self._socket: socket.socket | None = None
         try:
@@ -170,14 +171,14 @@ class KeeperLink:
     def rest(self) -> None:
         """Reads nothing for a moment, in which other sessions can take a whole turn."""
         if self._socket:
-            self._loop.remove_reader(self._borrowed[0] if self._borrowed else self._socket.fileno())
+            self._loop.remove_reader(self._loan.stdout if self._loan else self._socket.fileno())
             self._loop.call_later(_REST_SECONDS, self._listen)
 
     def _listen(self) -> None:
         if self._socket:
             self._loop.add_reader(self._socket.fileno(), self._read)
-        if self._borrowed:
-            self._loop.add_reader(self._borrowed[0], self._pipe_ready)
+        if self._loan:
+            self._loop.add_reader(self._loan.stdout, self._loan_ready)
 
     def stop(self) -> None:
         self._send(frames.pack(frames.STOP))
@@ -188,7 +189,7 @@ class KeeperLink:
         self._hang_up()
 
     def _hang_up(self) -> None:
-        self._drop_pipe()
+        self._end_loan()
         if self._socket:
             self._loop.remove_reader(self._socket.fileno())
             self._loop.remove_writer(self._socket.fileno())
@@ -226,14 +227,16 @@ class KeeperLink:
             self._read_remains()
             return
         self._incoming += data
+        for _, _, given in rights:
+            self._descriptors += memoryview(given).cast("i")
         output, taken, lent = [], 0, False
         for kind, number, payload in frames.unpack(self._incoming):
             if kind == frames.OUTPUT:
                 output.append(payload)
                 taken = number
             elif kind == frames.LENT:
-                lent = True  # the kernel ends a read at a frame that brings a descriptor
-            elif kind == frames.RECALL and self._borrowed:
+                lent = True  # the kernel ends a read at a frame that brings descriptors
+            elif kind == frames.RECALL and self._loan:
                 self._give_back()
             elif kind == frames.HELLO:
                 self._agent = int(payload)
@@ -241,47 +244,40 @@ class KeeperLink:
         if output:
             self._deliver(b"".join(output), taken)
         if lent:
-            given = b"".join(each[2] for each in rights)
-            self._borrow(int.from_bytes(given, sys.byteorder) if given else None)
+            self._borrow()
 
-    def _borrow(self, pipe: int | None) -> None:
-        """None where the daemon is out of descriptors."""
-        if pipe is not None:
-            with contextlib.suppress(OSError):
-                if self._socket:
-                    self._borrowed = pipe, spool.Spool(str(self._folder))
-                    return self._listen()
-            os.close(pipe)
-        return self._give_back()
+    def _borrow(self) -> None:
+        try:
+            self._loan = Loan(str(self._folder), self._descriptors)
+        except (OSError, ValueError):  # the daemon is out of descriptors, or has hung up
+            self._give_back()
+        else:
+            self._descriptors = []
+            self._listen()
 
-    def _pipe_ready(self) -> None:
-        self._rota.ready(self._read_at, self._read_pipe)
+    def _loan_ready(self) -> None:
+        self._rota.ready(self._read_at, self._read_loan)
 
-    def _read_pipe(self) -> None:
-        if self._borrowed is None:
+    def _read_loan(self) -> None:
+        if self._loan is None:
             return
         self._read_at = time.monotonic()
-        try:
-            data = self._borrowed[1].take_from(self._borrowed[0], frames.READ_SIZE)
-        except BlockingIOError:
-            return
-        except OSError:  # a full disk, or one that cannot splice: the keeper copes with both
-            data = b""
-        if data:
-            self._deliver(data, 0 if self._outgoing else self._last_input)
-        else:
+        if (data := self._loan.read()) is None:
             self._give_back()
+        elif data:
+            self._deliver(data, 0 if self._outgoing else self._last_input)
 
     def _give_back(self) -> None:
-        self._drop_pipe()
+        self._end_loan()
         self._send(frames.pack(frames.READ, self._offset))
 
-    def _drop_pipe(self) -> None:
-        if self._borrowed:
-            (pipe, written), self._borrowed = self._borrowed, None
-            self._loop.remove_reader(pipe)
-            os.close(pipe)
-            written.close()
+    def _end_loan(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+        if self._loan:
+            self._loop.remove_reader(self._loan.stdout)
+            self._loan.close()
+            self._loan = None
 
     def _deliver(self, data: bytes, taken: int) -> None:
         self._offset += len(data)

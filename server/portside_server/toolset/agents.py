@@ -81,9 +81,9 @@ class AgentTools:
         else:
             place = self._callers.place(context, given.project_dir)
             session = await self._session_for(context, place, given, opening)
+        was_sent = await session.log.find(EventKind.PROMPT, asking.key)
         last = await self._delegation.last_prompt(session) if session.state.busy else None
         is_repeat = last == given.prompt
-        was_sent = await session.log.find(EventKind.PROMPT, asking.key)
         is_resent = was_sent or session.state.holds(asking.key)
         if given.prompt.strip() and not (is_repeat or is_resent):
             self._check(context, Agent(session.agent, self._callers.settings(session)), session)

@@ -2,8 +2,12 @@
 
 import json
 import signal
+import socket
+
+from websockets.frames import Frame, Opcode
 
 from tests.support.socket_editor import socket_editor
+from tests.support.waiting import until
 
 FORM = {"type": "object", "properties": {"colour": {"type": "string"}}, "required": ["colour"]}
 QUESTION = {"elicit": {"message": "Which colour?", "requestedSchema": FORM}}
@@ -188,3 +192,29 @@ def test_a_client_that_never_reads_holds_up_nobody(daemon):
         )
     )
     assert stuck.text(session).count("x") == 20_000_000
+
+
+def test_a_client_that_is_killed_while_it_is_held_back_is_let_go(home):
+    home.configure(idle_timeout="1s")
+    home.start().add_project("demo")
+    home.add_agent("coder")
+    session = home.session()
+    with socket.create_connection(("127.0.0.1", home.port)) as raw:
+        raw.sendall(
+            f"GET /acp HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {home.token}\r\n"
+            "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\n"
+            f"Sec-WebSocket-Key: {'A' * 22}==\r\n\r\n".encode()
+        )
+        assert b" 101 " in raw.recv(4096)
+
+        def frame(method, **params):
+            message = json.dumps({"id": 1, "method": method, "params": params})
+            return Frame(Opcode.TEXT, message.encode()).serialize(mask=True)
+
+        script = [{"type": "text", "text": json.dumps([{"big": 12_000_000}])}]
+        raw.sendall(frame("initialize") + frame("session/prompt", sessionId=session, prompt=script))
+        until(lambda: home.said(session), "the flood")
+        home.until_state(session, "idle")
+        raw.sendall(frame("unknown") * 1100)
+        assert home.healthy()
+    home.until_state(session, "stopped")

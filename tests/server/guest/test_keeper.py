@@ -7,6 +7,7 @@ import select
 import shutil
 import signal
 import socket
+import stat
 import subprocess
 
 import pytest
@@ -14,6 +15,7 @@ import pytest
 from portside_server import guest
 from portside_server.guest import frames, keeper, spool
 from portside_server.sessions import link
+from portside_server.sessions.loan import Loan
 from tests.support.processes import parent, until_gone
 from tests.support.waiting import PATIENCE, until
 
@@ -68,9 +70,9 @@ class Driver:
 
     def borrow(self):
         self.send(frames.BORROW)
-        data, (pipe,), _, _ = socket.recv_fds(self.socket, 100, 1)
+        data, descriptors, _, _ = socket.recv_fds(self.socket, 100, 3)
         assert data == frames.pack(frames.LENT)
-        return pipe
+        return Loan(str(self.folder), descriptors), descriptors[2]
 
     def report(self):
         path = self.folder / keeper.EXIT_FILE
@@ -172,33 +174,41 @@ def test_it_holds_only_so_much_unread_output_and_log(driver):
 def test_it_goes_on_where_a_killed_borrower_left_the_spool(driver):
     driver.launch("echo first; read go; seq 400000; echo end; cat")
     driver.hears(b"first\n")
-    pipe, written = driver.borrow(), spool.Spool(str(driver.folder))
+    loan, transit = driver.borrow()
     driver.send(frames.INPUT, 1, b"go\n")
     taken = b""
     while len(taken) < 1.5 * spool.SEGMENT_SIZE:
-        assert select.select([pipe], [], [], PATIENCE)[0]
-        taken += written.take_from(pipe, 50_000)
-    os.close(pipe)
-    written.close()
+        assert select.select([loan.stdout], [], [], PATIENCE)[0]
+        taken += loan.read()
+    assert select.select([loan.stdout], [], [], PATIENCE)[0]
+    assert os.splice(loan.stdout, transit, 1000)  # and is killed between its two splices
+    loan.close()
     driver.connect()
     driver.send(frames.READ, 0)
     whole = b"first\n" + b"".join(b"%d\n" % n for n in range(1, 400_001)) + b"end\n"
     assert driver.hears(b"end\n") == whole and whole.startswith(b"first\n" + taken)
 
 
-def test_it_recalls_the_pipe_of_an_agent_that_ended_and_reports_once_it_is_back(driver):
+def test_it_recalls_the_stdout_of_an_agent_that_ended_and_reports_once_it_is_back(driver):
     driver.launch("read go; echo last; exit 7")
-    pipe = driver.borrow()
+    loan, _ = driver.borrow()
     driver.send(frames.INPUT, 1, b"go\n")
     assert driver.socket.recv(100) == frames.pack(frames.RECALL)
     assert not (driver.folder / keeper.EXIT_FILE).exists()
-    os.close(pipe)
+    loan.close()
     driver.send(frames.READ, 0)
     assert driver.report() == b"7\n"
     assert spool.read(str(driver.folder), 0, 100) == b"last\n"
 
 
-def test_it_lends_no_pipe_that_it_has_to_mask(driver):
+def test_what_it_lends_shares_no_lock_with_the_agent(driver):
+    driver.launch("cat")
+    loan, _ = driver.borrow()
+    assert stat.S_ISSOCK(os.fstat(loan.stdout).st_mode)
+    loan.close()
+
+
+def test_it_lends_no_output_that_it_has_to_mask(driver):
     driver.launch("cat", hidden=[b"made-up-secret"])
     driver.send(frames.BORROW)
     for number in (1, 2):

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support.gemini_api import GeminiApi
@@ -215,3 +217,12 @@ def test_bad_input_saves_nothing(daemon):
         body = {"name": "acme", "endpoints": {"gemini": "http://a"}, "key": KEY} | body
         assert daemon.request("POST", "/providers", body).json()["field"] == field
     assert daemon.api("GET", "/providers") == daemon.api("GET", "/secrets") == []
+
+
+def test_of_two_providers_added_at_once_under_one_name_the_second_is_refused(daemon):
+    def add(port):
+        body = {"name": "twin", "endpoints": {"anthropic": f"http://127.0.0.1:{port}"}}
+        return daemon.request("POST", "/providers", body).status_code
+
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(add, (1, 2))) == [201, 409]
