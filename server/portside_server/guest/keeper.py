@@ -30,7 +30,9 @@ class Agent:
         (their_in, self.stdin), (self.stderr, their_err) = os.pipe(), os.pipe()
         # A socket, as under Node. A pipe has one lock for both ends, which a writer holds for as
         # long as its `splice` waits: it would freeze a daemon that had borrowed it.
-        self.stdout, their_out = (end.detach() for end in socket.socketpair())
+        ends = socket.socketpair()
+        ends[1].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**20)  # the system may grant less
+        self.stdout, their_out = (end.detach() for end in ends)
         theirs = (their_in, their_out, their_err)
         self.pid = os.posix_spawn(
             argv[0],
@@ -265,7 +267,7 @@ class Keeper:
     def finish(self, status: int) -> None:
         # No wait for the pipes to close: a process that left the group may hold them for ever.
         for pipe in list(self.pipes):
-            for _ in range(16):
+            for _ in range(128):
                 if not self.drain(pipe):
                     break
         self.pipes.clear()

@@ -6,8 +6,9 @@ kill or a full disk stops it, the keeper finds it.
 
 import os
 
-from ..guest import frames, spool
+from ..guest import spool
 
+_READ_SIZE = 40 * 1024  # what is read is stored, and may be folded, in one turn of the loop
 _MAY_BE_MORE = 512  # a splice ends after 16 of the agent's writes, however short
 
 
@@ -20,10 +21,8 @@ class Loan:
         """Empty if there is nothing yet. None where the keeper must go on: the end, or a fault."""
         data = b""
         try:
-            while len(data) < frames.READ_SIZE:
-                size = os.splice(
-                    self.stdout, self._pipe_in, frames.READ_SIZE, None, None, os.SPLICE_F_NONBLOCK
-                )
+            while room := _READ_SIZE - len(data):
+                size = os.splice(self.stdout, self._pipe_in, room, None, None, os.SPLICE_F_NONBLOCK)
                 if not size:
                     return data or None
                 data += self._spool.take_from(self._pipe_out, size)

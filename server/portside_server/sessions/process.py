@@ -17,7 +17,7 @@ from .link import Exit, KeeperLink, Limits
 from .rota import Rota
 
 RETRY_SECONDS = 2.0
-_FLOOD = 200  # messages in one read, after merging
+_FLOOD = 100  # messages in one read, after merging
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,13 @@ _STEPS = (
     "(SELECT seq FROM events WHERE session = ?1 ORDER BY seq LIMIT 500)",
     "DELETE FROM media WHERE id IN (SELECT id FROM media WHERE session = ? LIMIT 1)",
 )
-_BLOCKS = "DELETE FROM blocks WHERE id IN (SELECT id FROM blocks WHERE session = ? LIMIT 10)"
+# It is their text that takes time, as it leaves the search index.
+_BLOCKS = """
+    DELETE FROM blocks WHERE id IN (SELECT id FROM (
+        SELECT id, sum(size) OVER (ORDER BY id) - size AS earlier FROM
+            (SELECT id, length(text) AS size FROM blocks WHERE session = ? ORDER BY id LIMIT 100)
+    ) WHERE earlier < 80000)
+"""
 
 
 async def clear(database: Database, row_id: int, files: Path | None = None) -> None:
