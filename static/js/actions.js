@@ -51,6 +51,7 @@ function valuesOf(form, submitter) {
 		const [, outer, key] = /^(?:(\w+)\.)?(.*)$/s.exec(name);
 		const into = outer ? (values[outer] ??= Object.create(null)) : values;
 		try {
+			if (field.validity.valueMissing) throw new Error("This is needed.");
 			if (dataset.as === "list") into[key] = [...(into[key] ?? []), ...(checked ? [value] : [])];
 			else if (type === "checkbox") into[key] = checked;
 			else if (type !== "radio" || checked) into[key] = dataset.as ? READERS[dataset.as](value) : value;

@@ -225,9 +225,30 @@ def test_a_stray_is_destroyed_and_the_owner_sets_what_agents_may_do(gpu, open_br
     page.get_by_label("Allowance").fill("$0.50")
     button(page, "Save").click()
     page.get_by_label("Variable").fill("HUB_TOKEN")
+    page.locator("#grant select").select_option("hub/token")
     button(page, "Grant").click()
     expect(page.locator("#grant-HUB_TOKEN")).to_be_visible()
     granted = {"wake": True, "allowance_usd_per_hour": 0.5, "secrets": {"HUB_TOKEN": "hub/token"}}
     assert gpu.status()["settings"] == granted
     button(page, "Take back HUB_TOKEN").click()
     until(lambda: gpu.status()["settings"]["secrets"] == {})
+    visit(page, "/gpus/demo")
+    expect(page.get_by_label("Allowance")).to_have_value("0.50")
+    expect(page.locator("#owner")).to_contain_text("$25 a machine, $50 a day, $300 a month")
+
+
+def test_no_secret_is_granted_until_one_is_chosen(gpu, open_browser):
+    for path in ("db/password", "hub/token"):
+        gpu.daemon.api("PUT", f"/secrets/{path}", {"value": "a-made-up-value"})
+    page = open_browser()
+    visit(page, "/gpus/demo")
+    expect(page.locator("#grant option:checked")).to_have_text("Choose…")
+    button(page, "Grant").click()
+    expect(page.locator("#grant .error")).to_have_text("This is needed.")
+    expect(page.locator("#grant select")).to_be_focused()
+    assert gpu.status()["settings"]["secrets"] == {}
+
+    page.locator("#grant select").select_option("hub/token")
+    button(page, "Grant").click()
+    expect(page.locator("#grant-HF_TOKEN")).to_be_visible()
+    assert gpu.status()["settings"]["secrets"] == {"HF_TOKEN": "hub/token"}

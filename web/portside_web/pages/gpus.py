@@ -54,6 +54,7 @@ async def project(visit: Visit) -> Page:
             "project": name,
             "status": status,
             "card": _card(services, status),
+            "caps": gpus.engine.budget.caps(),
             "key": _key(services, place),
             "plot": plots.speeds(gpus.busy_minutes(place), datetime.now(UTC)),
             "secrets": [each.path for each in services.secrets.all() if each.has_value],
