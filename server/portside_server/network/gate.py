@@ -173,9 +173,8 @@ class Gate:
         )
         self._inbox.ask(sender, Kind.PERMISSION, title, summary, detail, topic=TOPIC, ref=ref)
         if terms.session:
-            self.on_held(
-                terms.session, f"The connection to {host} was held for an answer in the inbox."
-            )
+            note = f"Connecting to {host} takes your approval, so a request went to the inbox."
+            self.on_held(terms.session, note)
 
     def _answered(self, item: Item, ref: str) -> None:
         terms = stored.load(self._database, self._inbox.sender_of(item.id).removeprefix(_SENDER))

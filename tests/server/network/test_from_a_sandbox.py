@@ -29,7 +29,7 @@ def test_a_card_holds_the_connection_and_the_filter_is_back_after_a_restart(home
     card = daemon.until_asked()
     assert host in card["title"] and not server.seen
     assert notes(daemon, session) == [
-        f"The connection to {host} was held for an answer in the inbox."
+        f"Connecting to {host} takes your approval, so a request went to the inbox."
     ]
     daemon.cli("inbox", "allow", card["id"])
     assert said.result() == "served"
@@ -111,4 +111,4 @@ def test_the_command_shows_the_hosts_and_says_when_one_waits(home, serve):
     )
     assert "filter" in daemon.cli_error(2, "agent", "set", "shell", "--secret", "HTTP_PROXY=a/b")
     done = daemon.run("run", "shell", f"curl -sm 1 {host}")
-    assert f"The connection to {host} was held" in done.stdout + done.stderr
+    assert f"Connecting to {host} takes your approval" in done.stdout + done.stderr
