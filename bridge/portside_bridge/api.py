@@ -73,7 +73,7 @@ class Api:
         if project is None:
             raise Failure(
                 "This folder is in no project. Name one with --project, or make it one with: "
-                "portside project add NAME .",
+                "portside project add .",
                 USAGE,
             )
         return project

@@ -1,12 +1,15 @@
 """Finding the daemon, and starting one."""
 
 import os
+import socket
 import time
 
 from . import home
-from .failure import USAGE, Failure, Unreachable
+from .failure import USAGE, Failure, Suspended, Unreachable
 
 _START_SECONDS = 30
+_STOP_SECONDS = 15
+_PAUSE_SECONDS = 1
 
 
 class Endpoint:
@@ -50,14 +53,78 @@ def find(*, start: bool = False) -> Endpoint:
     """A local daemon is known by its lock, so a stranger on its port is never sent the token."""
     if url := os.environ.get("PORTSIDE_URL", "").strip():
         return _parse(url)
-    if start and home.running() is None:
+    daemon = _holder()
+    if start and daemon and _refuses(daemon["port"]):  # it is shutting down
+        until_gone(daemon)
+        daemon = _holder()
+    if start and daemon is None:
         _start()
-    deadline = time.monotonic() + _START_SECONDS
-    while (daemon := home.running()) == {} and time.monotonic() < deadline:
-        time.sleep(0.01)
+        daemon = _holder()
     if not daemon:
         raise Unreachable("The daemon is not running. Start it with: portside ui")
     return Endpoint("127.0.0.1", daemon["port"])
+
+
+def until_gone(daemon: dict[str, int] | None) -> None:
+    deadline = time.monotonic() + _STOP_SECONDS
+    while daemon and home.running() == daemon:
+        if time.monotonic() > deadline:
+            raise Failure(f"The daemon has not stopped. End it with: kill -9 {daemon['pid']}")
+        time.sleep(0.02)
+
+
+def _holder() -> dict[str, int] | None:
+    """Waits for a daemon that is starting, and a moment for one that is suspended."""
+    deadline = time.monotonic() + _START_SECONDS
+    while (daemon := home.running()) == {} and time.monotonic() < deadline:
+        time.sleep(0.01)
+    deadline = time.monotonic() + _PAUSE_SECONDS
+    while daemon and _is_suspended(daemon):
+        if time.monotonic() > deadline:
+            raise Suspended(daemon["pid"])
+        time.sleep(0.05)
+    return daemon
+
+
+def _is_suspended(daemon: dict[str, int]) -> bool:
+    """The kernel goes on accepting its connections, so a request would only hang."""
+    try:
+        with open(f"/proc/{daemon['pid']}/stat", "rb") as file:
+            return file.read().rpartition(b") ")[2].startswith(b"T")
+    except OSError:  # as on macOS, where asking takes a program, so it comes second
+        return _is_silent(daemon["port"]) and _state(daemon["pid"]).startswith(b"T")
+
+
+def _state(pid: int) -> bytes:
+    import subprocess
+
+    try:
+        command = ["ps", "-o", "state=", "-p", str(pid)]
+        return subprocess.run(command, capture_output=True, check=False).stdout.strip()
+    except OSError:
+        return b""
+
+
+def _is_silent(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(_PAUSE_SECONDS)
+        try:
+            probe.connect(("127.0.0.1", port))
+            probe.sendall(b"GET /v1/health HTTP/1.0\r\nHost: 127.0.0.1:%d\r\n\r\n" % port)
+            probe.recv(4096)
+        except OSError as error:
+            return isinstance(error, TimeoutError)
+    return False
+
+
+def _refuses(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(_PAUSE_SECONDS)
+        try:
+            probe.connect(("127.0.0.1", port))
+        except OSError as error:
+            return isinstance(error, ConnectionError)
+    return False
 
 
 def _parse(url: str) -> Endpoint:

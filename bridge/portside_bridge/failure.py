@@ -21,6 +21,15 @@ class Unreachable(Failure):
         super().__init__(message, NO_ENDPOINT)
 
 
+class Suspended(Unreachable):
+    def __init__(self, pid: int) -> None:
+        super().__init__(
+            f"The daemon, process {pid}, is suspended. Resume it with `fg` in its terminal, or "
+            f"with: kill -CONT {pid}"
+        )
+        self.pid = pid
+
+
 def refusal(status: int, body: bytes) -> Failure:
     """What the daemon's problem+json says."""
     import json

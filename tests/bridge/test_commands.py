@@ -2,14 +2,18 @@
 
 import json
 import os
+import signal
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from portside_bridge import endpoint
 from portside_bridge.main import COMMANDS, parser_for
 from tests.support.daemon import SCRIPTED_AGENT, free_port
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE, until
 
 
 def test_the_help_lists_every_command_and_each_has_its_own(home):
@@ -27,6 +31,7 @@ def test_the_help_lists_every_command_and_each_has_its_own(home):
         (["session", "show"], "See: portside session show --help"),
         (["run", "shell", "ls", "-la"], "in quotes"),
         (["run", "shell", " "], "prompt is empty"),
+        (["project", "add"], "Name the folder"),
         (["rule", "add", "allow"], "Say what it covers"),
         (["agent", "set", "coder"], "Say what to change"),
         (["inbox", "snooze", "1", "soon"], "not a duration"),
@@ -97,6 +102,8 @@ def test_projects_are_added_shown_changed_and_removed(home):
     assert "untouched" in home.cli("project", "rm", "store")
     assert home.cli_json("project", "rm", "tools")["name"] == "tools"
     assert home.cli_json("project", "list") == []
+    assert home.cli_json("project", "add", ".")["name"] == "demo"
+    assert home.cli_json("project", "add", "own", "--context", "Work", "~/bin")["name"] == "own"
 
 
 def test_agents_are_added_changed_and_removed(home):
@@ -199,3 +206,36 @@ def test_the_bridge_starts_without_the_heavy_modules():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "portside_bridge.link" in loaded
     assert not {"asyncio", "msgspec", "starlette", "httpx"} & set(loaded.split())
+
+
+def test_a_daemon_that_is_shutting_down_is_waited_for_and_replaced(daemon):
+    with socket.create_connection(("127.0.0.1", daemon.port)) as slow:  # it draws the end out
+        slow.sendall(
+            f"POST /v1/projects HTTP/1.1\r\nHost: 127.0.0.1:{daemon.port}\r\n"
+            f"Authorization: Bearer {daemon.token}\r\nContent-Type: application/json\r\n"
+            "Content-Length: 9\r\nExpect: 100-continue\r\n\r\n".encode()
+        )
+        assert b" 100 " in slow.recv(100)
+        daemon.process.send_signal(signal.SIGTERM)
+        until(lambda: not daemon.healthy(), "the port to close")
+        assert daemon.cli("ui", "--print").startswith("http://")
+    daemon.process.wait(PATIENCE)
+    assert daemon.cli_json("daemon", "status")["pid"] != daemon.process.pid
+    (daemon.home / "daemon.log").write_text("")  # it has the traceback of the request that was cut
+
+
+def test_a_suspended_daemon_is_named_with_the_way_to_resume_it(daemon):
+    pid = daemon.process.pid
+    assert not endpoint._is_silent(daemon.port)
+    daemon.process.send_signal(signal.SIGSTOP)
+    until(lambda: endpoint._state(pid).startswith(b"T"), "the suspension")
+    codes = {"daemon status": 3, "doctor": 1, "session list": 3, "daemon stop": 3, "ui": 3}
+    with ThreadPoolExecutor(len(codes)) as pool:
+        results = pool.map(lambda words: daemon.run(*words.split()), codes)
+        assert endpoint._is_silent(daemon.port)  # the first sign where there is no /proc
+    for done, code in zip(results, codes.values(), strict=True):
+        said = done.stdout + done.stderr
+        assert done.returncode == code and f"process {pid}, is suspended" in said, done
+        assert f"kill -CONT {pid}" in said
+    daemon.process.send_signal(signal.SIGCONT)
+    assert "is running" in daemon.cli("daemon", "status")

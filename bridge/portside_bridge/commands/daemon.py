@@ -3,11 +3,10 @@ import json
 import os
 import signal
 import sys
-import time
 
 from .. import endpoint, home, logtail, service, terminal, units
 from ..api import Api, path
-from ..failure import NO_ENDPOINT, USAGE, Failure, Unreachable
+from ..failure import NO_ENDPOINT, USAGE, Failure, Suspended, Unreachable
 from ..main import Arguments, Parser
 
 
@@ -27,6 +26,10 @@ def configure(parser: Parser) -> None:
 def status(arguments: Arguments) -> int:
     try:
         daemon = Api()("GET", "/daemon")
+    except Suspended as failure:
+        facts = {"running": True, "suspended": True, "pid": failure.pid}
+        terminal.report(arguments.json, facts, str(failure))
+        return NO_ENDPOINT
     except Unreachable as failure:
         terminal.report(arguments.json, {"running": False}, str(failure))
         return NO_ENDPOINT
@@ -54,6 +57,8 @@ def status(arguments: Arguments) -> int:
 def stop(arguments: Arguments) -> None:
     try:
         api = Api()
+    except Suspended:
+        raise
     except Unreachable:
         return terminal.report(arguments.json, {"running": False}, "The daemon is not running.")
     process = None if os.environ.get("PORTSIDE_URL") else home.running()
@@ -69,24 +74,16 @@ def stop(arguments: Arguments) -> None:
     while arguments.agents and running:
         api("POST", path("sessions", running.pop()["id"], "stop"))
     api("POST", "/daemon/stop")
-    _until_gone(process)
+    endpoint.until_gone(process)
     left = f" {terminal.count(len(running), 'agent')} will run on until it is back." * bool(running)
     left += " To end those too, start it and use: portside daemon stop --agents" * bool(running)
     result = {"running": False, "agentsRunning": len(running)}
     return terminal.report(arguments.json, result, f"Stopped.{left}")
 
 
-def _until_gone(process: dict[str, int] | None) -> None:
-    deadline = time.monotonic() + 15
-    while process and home.running() == process:
-        if time.monotonic() > deadline:
-            raise Failure(f"The daemon has not stopped. End it with: kill -9 {process['pid']}")
-        time.sleep(0.02)
-
-
 def install(arguments: Arguments) -> None:
     os.environ.pop("PORTSIDE_URL", None)  # a service is this machine's
-    if home.running() == {}:  # waits for the one that is starting
+    if home.running() is not None:  # waits for one that is starting, and names a suspended one
         endpoint.find()
     found, process = service.here(), home.running()
     if process and process["port"] != home.port() and not os.environ.get("PORTSIDE_PORT"):
@@ -121,7 +118,7 @@ def _hand_over(found: service.Service, text: str, process: dict[str, int] | None
     try:
         if process:
             os.kill(process["pid"], signal.SIGTERM)
-            _until_gone(process)
+            endpoint.until_gone(process)
         found.load()
         if not found.came_up():
             raise Failure(f"The daemon did not start as a service. See why: {found.why_not}")

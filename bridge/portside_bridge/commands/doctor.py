@@ -5,7 +5,7 @@ import subprocess
 
 from .. import home, terminal
 from ..api import Api, Json
-from ..failure import UNEXPECTED, Failure, Unreachable
+from ..failure import UNEXPECTED, Failure, Suspended, Unreachable
 from ..main import Arguments, Parser
 
 _MARKS = {"ok": ("✓", "green"), "warning": ("!", "yellow"), "failed": ("✗", "red")}
@@ -53,6 +53,8 @@ def _without_daemon() -> list[Json]:
 def examine(arguments: Arguments) -> int:
     try:
         checks = _with_daemon()
+    except Suspended as failure:
+        checks = [_check("daemon", "failed", str(failure))]
     except Failure as failure:
         stopped = isinstance(failure, Unreachable) and not os.environ.get("PORTSIDE_URL")
         checks = _without_daemon() if stopped else [_check("daemon", "failed", str(failure))]

@@ -16,9 +16,12 @@ def configure(parser: Parser) -> None:
     adding = parser.verb("add", "make a folder a project", add)
     changing = parser.verb("set", "change a project", change)
     removing = parser.verb("rm", "forget a project; its folder stays", remove)
-    for verb in (adding, changing, removing):
+    for verb in (changing, removing):
         verb.add_argument("name", metavar="NAME")
-    adding.add_argument("folder", metavar="FOLDER")
+    adding.usage = "%(prog)s [options] [NAME] FOLDER"
+    adding.add_argument("name", metavar="NAME", help="by default, the folder's").required = False
+    # A lone word is the folder. With nargs="?", no option could stand between two.
+    adding.add_argument("folder", metavar="FOLDER").required = False
     for verb in (adding, changing):
         verb.add_argument("--context", help="such as Work or Personal")
         verb.add_argument("--description", metavar="TEXT")
@@ -40,7 +43,7 @@ def list_projects(arguments: Arguments) -> None:
         ("NAME", "CONTEXT", "AGENT", "FOLDER"),
         ((p["name"], p.get("context"), p["defaultAgent"], p["folder"]) for p in projects),
         "No projects. A folder becomes one when a session starts in it, or with: "
-        "portside project add NAME FOLDER",
+        "portside project add FOLDER",
     )
 
 
@@ -54,9 +57,12 @@ def show(arguments: Arguments) -> None:
 
 
 def add(arguments: Arguments) -> None:
+    if arguments.name is None:
+        raise Failure("Name the folder, as in: portside project add .", USAGE)
+    is_named = arguments.folder is not None
     body = present(
-        name=arguments.name,
-        folder=_absolute(arguments.folder),
+        name=arguments.name if is_named else None,
+        folder=_absolute(arguments.folder if is_named else arguments.name),
         context=arguments.context,
         description=arguments.description,
     )
