@@ -25,6 +25,11 @@ def names(file):
         return set(tar.getnames())
 
 
+def notes(daemon, session):
+    blocks = daemon.api("GET", f"/sessions/{session}/transcript")
+    return " ".join(block["text"] for block in blocks if block["kind"] == "note")
+
+
 def test_a_running_daemon_is_backed_up_and_restored_and_nothing_under_way_runs_again(daemon):
     daemon.cli("secret", "set", "a/key", stdin=VALUE)
     daemon.cli("automation", "add", "nightly", "--cron", "@daily", "--", "true")
@@ -44,6 +49,8 @@ def test_a_running_daemon_is_backed_up_and_restored_and_nothing_under_way_runs_a
     result = daemon.cli_json("restore", "one.tgz", "--yes")
     assert [each["name"] for each in daemon.api("GET", "/projects")] == ["demo"]
     assert daemon.said(session) == "Before. " and daemon.state(session) == "stopped"
+    assert result["secretsOpen"]
+    until(lambda: "restored from a backup" in notes(daemon, session), "the note")
     assert daemon.waiting() == daemon.api("GET", "/tokens") == []
     assert daemon.api("GET", "/automations/nightly")["paused"]
     daemon.cli("secret", "set", "a/key", stdin="made-up-other-value")  # the key still fits
@@ -59,7 +66,7 @@ def test_on_another_machine_secrets_open_only_with_the_key(daemon, elsewhere, wi
     daemon.cli("secret", "set", "a/key", stdin=VALUE)
     file = daemon.cli_json("backup", *["--with-key"] * with_key)["file"]
     (elsewhere.home / "portside.db").write_bytes(b"damaged" * 1000)
-    elsewhere.cli("restore", file, "--yes")
+    assert ("secret reset" in elsewhere.cli("restore", file, "--yes")) != with_key
     elsewhere.start()
     reply = elsewhere.request("PUT", "/secrets/b/key", {"value": VALUE})
     assert reply.is_success if with_key else "secret reset" in reply.text
@@ -79,8 +86,9 @@ def test_what_is_no_whole_backup_changes_nothing(daemon):
     assert "portside.db" in names_in(whole)
     (daemon.folder / "cut.tgz").write_bytes(whole[: len(whole) // 2])
     (daemon.folder / "notes.txt").write_text("Hello")
-    for name in ("cut.tgz", "notes.txt", "missing.tgz"):
+    for name in ("cut.tgz", "notes.txt"):
         assert "not a whole backup" in daemon.cli_error(2, "restore", name, "--yes")
+    assert "There is no file" in daemon.cli_error(2, "restore", "missing.tgz")
     assert "(it is no tar archive)" in daemon.cli_error(2, "restore", "notes.txt")
     version = daemon.sql("PRAGMA user_version")[0][0]
     daemon.sql(f"PRAGMA user_version = {version + 1}")
@@ -94,13 +102,14 @@ def names_in(content):
 
 
 def test_no_link_that_an_agent_made_is_followed(daemon):
-    (mirror := daemon.home / "sessions" / "abc" / "mirror").mkdir(parents=True)
+    session = daemon.session()
+    (mirror := daemon.home / "sessions" / session / "mirror").mkdir(parents=True)
     (mirror / "transcript.jsonl").write_text("{}")
     (mirror / "token").symlink_to(daemon.home / "token")
     (mirror / "all").symlink_to(daemon.home)
     found = names(daemon.cli_json("backup")["file"])
     assert {name for name in found if "mirror" in name} == {
-        "state/sessions/abc/mirror/transcript.jsonl"
+        f"state/sessions/{session}/mirror/transcript.jsonl"
     }
 
 
@@ -143,3 +152,24 @@ def test_work_in_worktrees_outlasts_a_restore_and_can_be_reviewed(home):
     assert (daemon.home / "worktrees" / starting / "starting").exists()
     for session, path in ((known, "known"), (plain, "notes.txt")):
         assert [each["path"] for each in changes(daemon, session)["files"]] == [path]
+
+
+def test_a_session_that_is_being_cleared_away_leaves_nothing_in_a_backup(daemon):
+    kept, gone = (daemon.session({"say": word}) for word in ("Aardvark", "Zyzzogeton"))
+    until(lambda: daemon.said(kept) and daemon.said(gone), "both replies")
+    daemon.api("POST", f"/sessions/{kept}/stop")
+    daemon.sql("CREATE TRIGGER cut BEFORE DELETE ON events BEGIN SELECT raise(ABORT, 'cut'); END")
+    daemon.request("DELETE", f"/sessions/{gone}")
+    daemon.kill()
+    daemon.sql("DROP TRIGGER cut")
+    (daemon.home / "daemon.log").write_text("")  # it has the trigger's traceback
+    assert daemon.sql("SELECT count(*) FROM sessions") == [(2,)]
+    (mirror := daemon.home / "sessions" / gone / "mirror").mkdir(parents=True)
+    (mirror / "transcript.jsonl").write_text("Zyzzogeton")
+    manifest = daemon.cli_json("backup", "one.tgz")
+    content = gzip.decompress((daemon.folder / "one.tgz").read_bytes()).lower()
+    assert manifest["sessions"] == 1 and b"aardvark" in content
+    assert b"zzogeton" not in content and gone.encode() not in content
+    daemon.cli("restore", "one.tgz", "--yes")
+    assert daemon.start().said(kept) == "Aardvark" and not notes(daemon, kept)
+    assert daemon.sql("SELECT 1 FROM blocks_text WHERE blocks_text MATCH 'aardvark'")

@@ -27,6 +27,8 @@ def _confirm(what: str) -> None:
 
 def restore(arguments: Arguments) -> None:
     file = os.path.abspath(os.path.expanduser(arguments.file))
+    if not os.path.exists(file):
+        raise Failure(f"There is no file {file}. Check its name.", USAGE)
     if os.path.isdir(file):
         raise Failure(f"{file} is a folder. Name one of the backups in it.", USAGE)
     manifest = backups.call("check", file)
@@ -45,12 +47,12 @@ def restore(arguments: Arguments) -> None:
         f"Restored {backups.contents(manifest)}. What was here before is in {manifest['kept']}.",
         "Open requests were withdrawn, and automations are paused until you resume them.",
     ]
-    if manifest["secrets"]:
+    if not manifest["secretsOpen"]:
         lines.append(
-            "The backup's master key is now in use, as a file."
-            if manifest["hasKey"]
-            else "Stored secrets open only with the master key that sealed them. If this machine "
-            "lacks it, `portside doctor` says so; then run `portside secret reset --yes`, and "
+            "The stored secrets do not open here, without the master key that sealed them. Put "
+            "that key back (see `portside doctor`), or run `portside secret reset --yes` and "
             "enter them again."
         )
+    elif manifest["secrets"] and manifest["hasKey"]:
+        lines.append("The backup's master key is now in use, as a file.")
     terminal.report(arguments.json, manifest, "\n".join(lines))

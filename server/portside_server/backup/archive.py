@@ -21,6 +21,15 @@ from ..wire import Json
 FORMAT = 1
 MANIFEST, DATABASE, KEY = "manifest.json", "portside.db", "master.key"
 CONFIG = ("config.toml", "providers", "harnesses", "images", "addons")
+# Sessions that the daemon is still clearing away. Their words also lie in indexes and free pages.
+_DELETED = "sessions WHERE id NOT IN (SELECT id FROM progress)"
+_PURGE = f"""
+PRAGMA foreign_keys = ON;
+DELETE FROM {_DELETED};
+INSERT INTO blocks_text (blocks_text) VALUES ('rebuild');
+INSERT INTO items_text (items_text) VALUES ('rebuild');
+VACUUM;
+"""
 
 
 def write(home: Home, into: IO[bytes], *, key: bytes | None = None) -> Json:
@@ -34,30 +43,35 @@ def write(home: Home, into: IO[bytes], *, key: bytes | None = None) -> Json:
     ):
         copy = Path(scratch, DATABASE)
         manifest = {"format": FORMAT, "version": __version__, "madeAt": clock.now()}
-        manifest |= {"hasKey": key is not None, **_snapshot(home.database, copy)}
+        counts, sessions = _snapshot(home.database, copy)
+        manifest |= {"hasKey": key is not None, **counts}
         _add(tar, MANIFEST, io.BytesIO(json.dumps(manifest).encode()))
         if key:
             _add(tar, KEY, io.BytesIO(key.hex().encode() + b"\n"))
         _add(tar, DATABASE, copy.open("rb"))
-        for name, file in _files(home):
+        for name, file in _files(home, sessions):
             _add(tar, name, file)
     return manifest
 
 
-def _snapshot(source: Path, copy: Path) -> Json:
+def _snapshot(source: Path, copy: Path) -> tuple[Json, set[str]]:
+    """Returns how much the copy holds, and the names of its sessions."""
     try:
         with closing(sqlite3.connect(f"{source.as_uri()}?mode=ro", uri=True)) as original:
             original.execute("VACUUM INTO ?", (str(copy),))
         with closing(sqlite3.connect(copy)) as copied:
+            if copied.execute(f"SELECT 1 FROM {_DELETED}").fetchone():
+                copied.executescript(_PURGE)
+            sessions = {name for (name,) in copied.execute("SELECT name FROM sessions")}
             rows = {"projects": "projects", "sessions": "sessions"}
             rows["secrets"] = "secrets WHERE sealed IS NOT NULL"
             counts = {k: copied.execute(f"SELECT count(*) FROM {v}") for k, v in rows.items()}
-            return {name: found.fetchone()[0] for name, found in counts.items()}
+            return {name: found.fetchone()[0] for name, found in counts.items()}, sessions
     except sqlite3.Error as error:
         raise StorageFailed(f"{source} cannot be copied: {error}. Check the free space.") from None
 
 
-def _files(home: Home) -> Iterator[tuple[str, IO[bytes]]]:
+def _files(home: Home, sessions: set[str]) -> Iterator[tuple[str, IO[bytes]]]:
     """The owner's links are followed, into their dotfiles. None that an agent could make is."""
     for name in CONFIG:
         top = home.config / name
@@ -65,6 +79,8 @@ def _files(home: Home) -> Iterator[tuple[str, IO[bytes]]]:
             if path.is_file():
                 yield f"config/{path.relative_to(home.config)}", path.open("rb")
     for mirror in sorted(home.sessions.glob("*/mirror")):
+        if mirror.parent.name not in sessions:
+            continue
         for folder, _, names, descriptor in os.fwalk(mirror):
             for name in names:
                 try:

@@ -1,5 +1,6 @@
 """Putting a backup in place. All is checked first, and what was there is kept beside it."""
 
+import asyncio
 import gzip
 import json
 import os
@@ -14,6 +15,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from ..errors import Busy, Conflict, Invalid, Problem
+from ..secrets.vault import Vault
 from ..settings import Home
 from ..store import Database
 from ..wire import Json
@@ -37,6 +39,12 @@ DELETE FROM automation_runs WHERE state = 'running';
 UPDATE items SET state = 'withdrawn', outcome = 'Withdrawn', closed_by = 'by a restore',
     closed_at = strftime('%s') * 1000, read = 1, archived = 1, snoozed_until = NULL
     WHERE state = 'open';
+INSERT INTO events (session, seq, kind, tag, at, body)
+    SELECT id, (SELECT coalesce(max(seq), 0) + 1 FROM events WHERE session = progress.id),
+        'note', 'warning', strftime('%s') * 1000, CAST(json_object('text',
+        'This session was restored from a backup made during this turn, so the turn ends here.'
+        ) AS BLOB)
+    FROM progress WHERE json_extract(CAST(machine AS TEXT), '$.turn') NOT NULL;
 UPDATE progress SET status = iif(status IN ('draft', 'failed'), status, 'stopped'),
     machine = CAST(json_remove(CAST(machine AS TEXT), '$.phase', '$.outbox', '$.calls', '$.held',
         '$.turn', '$.queue', '$.questions', '$.errands', '$.waiting', '$.background') AS BLOB);
@@ -70,8 +78,14 @@ def restore(home: Home, file: Path) -> Json:
             *((folder / "state" / name, home.state / name) for name in _STATE[1:]),
             (folder / DATABASE, home.database),
         ]
+        secrets_open = manifest["hasKey"] or _has_key_for(folder / DATABASE, home)
         _swap(moves, kept)
-    return manifest | {"kept": str(kept)}
+    return manifest | {"kept": str(kept), "secretsOpen": secrets_open}
+
+
+def _has_key_for(restored: Path, home: Home) -> bool:
+    with closing(Database(restored)) as database:
+        return asyncio.run(Vault(database, home.master_key, "file").problem()) is None
 
 
 def _swap(moves: list[tuple[Path, Path]], kept: Path) -> None:
@@ -108,7 +122,7 @@ def _unpacked(home: Home, file: Path) -> Iterator[tuple[Path, Json]]:
             cause = "it is no tar archive" if "\n- method" in str(error) else str(error)
             raise _unusable(file, cause) from None
         except (FileNotFoundError, LookupError, TypeError):
-            raise _unusable(file, "it is missing, or lacks a part") from None
+            raise _unusable(file, "it lacks a part") from None
         try:
             Database(Path(scratch, DATABASE)).close()  # brings an older one up to date
         except Problem as problem:
