@@ -18,6 +18,7 @@ from .link import Link
 Json = dict[str, Any]
 
 _KEYS = {"y": "allow_once", "a": "allow_always", "n": "reject_once"}
+_NOTE = "\n\n**Portside:** "  # how the daemon marks its own words for an editor
 _USAGE_ERRORS = (-32600, -32602, -32002)
 
 
@@ -146,7 +147,9 @@ class Conversation:
     def _update(self, update: Json) -> None:
         kind = update["sessionUpdate"]
         markup = cards.mapping(cards.mapping(update.get("_meta")).get("portside")).get("markup")
-        if kind == "agent_message_chunk" and not markup:
+        if kind == "agent_message_chunk" and (note := _note(update)):
+            self.aside(note, "yellow")
+        elif kind == "agent_message_chunk" and not markup:
             text = update["content"].get("text", f"[{update['content']['type']}]")
             self.said.append(text)
             if not self._quiet and (shown := terminal.plain(text)):
@@ -221,6 +224,15 @@ class Conversation:
         elif self._on_line and word:
             self._printed = ""
             self._on_line(line)
+
+
+def _note(update: Json) -> str:
+    """The words of a message that is Portside's, and not the agent's."""
+    text: str = update["content"].get("text", "")
+    if not (str(update.get("messageId")).startswith("portside-") and text.startswith(_NOTE)):
+        return ""
+    words = text.removeprefix(_NOTE).strip()
+    return words if words.startswith("Portside") else f"Portside: {words}"
 
 
 def _explain(error: Json) -> str:

@@ -110,3 +110,17 @@ def test_attach_with_stdio_serves_that_one_session(daemon):
     assert editor.new() == session
     editor.ended(editor.prompt(session, " later"))
     assert editor.text(session) == "earlier later"
+
+
+def test_a_note_of_portsides_is_plain_text_on_stderr(daemon):
+    def note(text):  # as the daemon sends one
+        content = {"type": "text", "text": f"\n\n**Portside:** {text}\n\n"}
+        chunk = {"sessionUpdate": "agent_message_chunk", "content": content}
+        return {"update": chunk | {"messageId": "portside-1"}}
+
+    done = daemon.run("run", "coder", script(note("Portside blocked web.test."), {"say": "Hi"}))
+    assert done.stdout == "Hi\n" and "\nPortside blocked web.test.\n" in done.stderr
+    session = daemon.session({"exit": 1})
+    daemon.until_state(session, "failed")
+    done = daemon.run("attach", session)
+    assert "\nPortside: " in done.stderr and "**" not in done.stdout + done.stderr
