@@ -45,7 +45,7 @@ def _interrupt(home, kills, target, in_use, first=None):
     while home.kills < kills:
         before = in_use()
         number = begin(home, target)
-        time.sleep(seconds * home.chance.triangular(0, 1.3, 1))  # most often near the switch
+        time.sleep(seconds * home.chance.triangular(0, 1.3, 1))
         home.strike(0)
         home.revive(kills)
         done = finish(home, number)
@@ -53,4 +53,5 @@ def _interrupt(home, kills, target, in_use, first=None):
         assert switched == {done["state"] == "succeeded"}, (switched, done)
         assert done["state"] == "succeeded" or "daemon ended" in done["error"], done
         home.did[f"builds {done['state']}"] += 1
+        seconds *= 0.85 if done["state"] == "succeeded" else 1.2  # closes in on the switch
     build(home, target)
