@@ -138,7 +138,9 @@ def test_each_failure_has_its_exit_code(gpu):
     assert "secret set gpu/runpod/key" in daemon.cli_error(2, "gpu", "offers")
     gpu.configure(provider={"name": "vast"})
     daemon.cli("secret", "set", "gpu/vast/key", stdin="made-up-wrong-key\n")
+    assert daemon.api("GET", "/secrets")[0]["lastUsedAt"] is None
     assert "key" in daemon.cli_error(5, "gpu", "offers")
+    assert daemon.api("GET", "/secrets")[0]["lastUsedAt"]
     assert gpu.market.rents == 0
     listed = daemon.cli("secret", "list").splitlines()[1]
     assert "GPU rentals on Vast.ai" in listed and listed.split()[-1] == "nothing"
@@ -147,3 +149,9 @@ def test_each_failure_has_its_exit_code(gpu):
     gpu.configure(runtime={"extra_args": ["--crash", "Out of memory"]})
     error = daemon.cli_error(11, "gpu", "setup", "--yes")
     assert "error: The model server exited with code 1. Out of memory" in error
+
+
+def test_an_allowance_is_shown_with_the_caps_that_still_apply(gpu):
+    said = gpu.daemon.cli("gpu", "set", "--allowance", "0.50")
+    assert "up to $0.50/h" in said and "$25.00 a machine, $50.00 a day and $300.00 a month" in said
+    assert "caps" not in gpu.daemon.cli("gpu", "set", "--allowance", "none")

@@ -346,7 +346,8 @@ def change(arguments: Arguments) -> None:
         )
     pairs = (each.partition("=") for each in arguments.secret)
     changes["secrets"] = {name.strip(): secret.strip() or None for name, _, secret in pairs}
-    settings = Machine(arguments.project).post("settings", "PATCH", **changes)["settings"]
+    machine = Machine(arguments.project)
+    settings = machine.post("settings", "PATCH", **changes)["settings"]
     if arguments.json:
         return terminal.print_json(settings)
     most = settings["allowance_usd_per_hour"]
@@ -354,6 +355,15 @@ def change(arguments: Arguments) -> None:
         [
             ("a request", "wakes a stopped machine" if settings["wake"] else "wakes nothing"),
             ("agents", "always ask" if most is None else f"rent up to {dollars(most)}/h unasked"),
+            ("your caps", most is not None and _caps(machine.api)),
             ("secrets", ", ".join(f"{k}={v}" for k, v in settings["secrets"].items()) or "none"),
         ]
+    )
+
+
+def _caps(api: Api) -> str:
+    caps = {name: dollars(usd) for name, usd in api("GET", "/gpu/spending")["caps"].items()}
+    return (
+        f"still apply: {caps['hourly_usd']}/h in all, {caps['run_usd']} a machine, "
+        f"{caps['daily_usd']} a day and {caps['monthly_usd']} a month"
     )

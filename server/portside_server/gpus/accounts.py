@@ -2,16 +2,19 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from ..errors import Invalid
+from ..errors import Invalid, StorageFailed
 from ..secrets import Secrets, Use
 from .markets import Market
 from .records import Records
 
 RENTING = ("vast", "runpod")
 
+_MARK_SECONDS = 60  # machines are polled far more often than a use is worth writing down
 _TITLES = {"vast": "Vast.ai", "runpod": "RunPod", "local": "this machine"}
 _URLS = {"vast": "https://console.vast.ai", "runpod": "https://api.runpod.io/v2"}
 
@@ -31,6 +34,7 @@ class Markets:
         self._records = records
         self._folder = folder
         self._made: dict[str, tuple[int, Market, str]] = {}
+        self._marked: dict[str, float] = {}
         secrets.users.append(self._uses)
 
     def has_key(self, provider: str) -> bool:
@@ -44,6 +48,7 @@ class Markets:
         """A stored key comes before the environment's, which only a restart can change."""
         version = self._secrets.version(key_path(provider))
         if (made := self._made.get(provider)) and made[0] == version:
+            self._mark_used(provider)
             return made[1]
         if not self.has_key(provider):
             raise Invalid(
@@ -55,6 +60,8 @@ class Markets:
             key = await self._secrets.value(key_path(provider), _TITLES[provider])
         market = self._make(provider, key)
         self._made[provider] = version, market, hashlib.sha256(key.encode()).hexdigest()[:8]
+        self._marked.pop(provider, None)
+        self._mark_used(provider)
         if made:
             await made[1].close()
         return market
@@ -62,6 +69,14 @@ class Markets:
     def account(self, provider: str) -> str:
         """Of the client that `get` last gave."""
         return self._made[provider][2]
+
+    def _mark_used(self, provider: str) -> None:
+        now = time.monotonic()
+        if provider not in self._marked or now > self._marked[provider] + _MARK_SECONDS:
+            self._marked[provider] = now
+            if self._secrets.has_value(path := key_path(provider)):
+                with suppress(StorageFailed):  # a full disk must not keep a machine from stopping
+                    self._secrets.mark_used(path)
 
     def _make(self, provider: str, key: str) -> Market:
         if provider == "local":

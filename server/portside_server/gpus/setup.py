@@ -240,6 +240,8 @@ class Setup:
             name: await self._secrets.value(granted[name], "The GPU's config")
             for name in variables.wanted(job.config) & granted.keys()
         }
+        for name in values:
+            self._secrets.mark_used(granted[name])
         machine = Machine(
             label=strays.new_label(),
             project=job.project,

@@ -95,6 +95,7 @@ def test_a_secret_goes_to_a_machine_only_when_granted_and_after_a_yes(gpu):
     gpu.daemon.answer(card)
     gpu.until("ready")
     assert "hf_made_up_token_value" in json.dumps(gpu.machine.env)
+    assert {s["path"]: s for s in gpu.daemon.api("GET", "/secrets")}["hub/token"]["lastUsedAt"]
 
 
 def test_a_changed_config_asks_for_recreate_and_new_limits_only_for_a_yes(gpu):
