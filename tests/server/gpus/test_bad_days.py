@@ -31,12 +31,10 @@ class _FullDisk:
         self.rollback = connection.rollback
 
     def execute(self, sql, parameters=()):
-        if not self._connection.in_transaction and not sql.strip().startswith(("SELECT", "BEGIN")):
-            self.commit()
+        writes = not sql.strip().startswith(("SELECT", "BEGIN"))
+        if sql == "COMMIT" or (writes and not self._connection.in_transaction):
+            raise sqlite3.OperationalError("database or disk is full")
         return self._connection.execute(sql, parameters)
-
-    def commit(self):
-        raise sqlite3.OperationalError("database or disk is full")
 
 
 @contextlib.contextmanager
