@@ -70,7 +70,7 @@ def test_requests_come_first_and_oldest_first_with_counts_everywhere(daemon, pag
     order = ["make first", "make second", "Newer notice", "Older notice"]
     expect(page.locator("#list .row")).to_contain_text(order)
     expect(page).to_have_title("(4) Inbox · Portside")
-    expect(page.locator("#nav a[href='/'] .count")).to_have_text(["2 new", "2 waiting"])
+    expect(page.locator("#nav a[href='/'] .count")).to_have_text(["2", "2 waiting"])
     expect(page.locator("link[rel=icon]")).to_have_attribute("href", re.compile("%3E4%3C"))
 
 
