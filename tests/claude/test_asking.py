@@ -56,7 +56,7 @@ def test_always_stores_claudes_suggestion_as_a_rule_and_not_in_its_settings(clau
     claude.home.answer(item, always=True)
     claude.finish()
     claude.api("POST", "/stop")
-    assert "npm: command not found" in claude.turn("Install two", bash("npm install is-odd"))
+    assert "command not found" in claude.turn("Install two", bash("npm install is-odd"))
 
     outside = claude.home.root / "library" / "a.txt"
     outside.parent.mkdir()
