@@ -12,6 +12,7 @@ _DELAY = 5.0  # whoever reads a transcript folds it first
 _GAP = 0.05  # between sessions, so that a hundred of them make no burst
 # A question or the end of a turn folds all that is left at once, so a flood must not get far ahead.
 _MOST_UNFOLDED = 512 * 1024
+_MOST_WHILE_WATCHED = 1536 * 1024  # a turn's end then folds nothing, and a burst should show first
 
 logger = logging.getLogger(__name__)
 
@@ -23,8 +24,9 @@ class Folding:
 
     def stepped(self, session: Session) -> None:
         if session.log.unfolded > _MOST_UNFOLDED:
+            most = _MOST_WHILE_WATCHED if session.watched else _MOST_UNFOLDED
             with contextlib.suppress(StorageFailed):
-                while session.log.unfolded > _MOST_UNFOLDED and session.transcript.fold_page():
+                while session.log.unfolded > most and session.transcript.fold_page():
                     pass
         if session not in self._unfolded:
             self._unfolded.add(session)
