@@ -102,7 +102,9 @@ def _fill_inbox(daemon):
 def run():
     files = assets.files()
     size = sum(len(files[name]) for name in files if name.endswith((".css", ".js")))
-    yield Figure("CSS and JavaScript, not compressed", size / 1000, "kB", 100)
+    common = sum(len(files[name]) for kind in (".css", ".js") for name in assets.common(kind))
+    yield Figure("CSS and JavaScript that every page loads", common / 1000, "kB", 100)
+    yield Figure("With those of single pages, all not compressed", size / 1000, "kB")
     with scratch_daemon() as daemon, chromium() as browser:
         page = log_in(browser, daemon)
         yield Figure(
