@@ -1,6 +1,5 @@
 """Finds the page for an address, and renders it."""
 
-import time
 from dataclasses import replace
 from functools import partial
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -40,12 +39,10 @@ class Site:
 
     async def render_in_turns(self, template: str, context: Context) -> str:
         """For what may hold many messages, which are slow to mark up."""
-        parts, since = [], time.monotonic()
+        parts, pace = [], space.Pace(_SLICE_SECONDS)
         for part in self._templates.get_template(template).generate(context):
             parts.append(part)
-            if time.monotonic() - since > _SLICE_SECONDS:
-                await space.pause()
-                since = time.monotonic()
+            await pace()
         return "".join(parts)
 
     def render_region(self, region: Region) -> str:

@@ -12,7 +12,7 @@ from ..inbox import Inbox, Sender
 from ..projects import Projects
 from ..sessions import Origin, Session, Sessions
 from ..sessions.delegation import Delegation
-from ..sessions.state import Phase
+from ..sessions.state import EventKind, Phase
 from ..store import Database
 from .book import Book
 from .records import Automation, Run, RunState
@@ -80,7 +80,8 @@ class Runner:
             session.rename(automation.name)
         session.watch(_heard)
         try:
-            if not (session.state.holds(asking.key) or asking.key in await self._prompts(session)):
+            is_held = session.state.holds(asking.key)
+            if not (is_held or await session.log.find(EventKind.PROMPT, asking.key)):
                 meta = {"portside": {"approved": True}} if plan.command else None
                 session.prompt(asking, [{"type": "text", "text": _text(automation, run)}], meta)
             if not await self._until_done(session, asking, deadline):
@@ -93,11 +94,6 @@ class Runner:
 
     def _seconds_to(self, deadline: float) -> float:
         return (deadline - self._book.now()) / 1000
-
-    async def _prompts(self, session: Session) -> list[str]:
-        """Their keys. It reads the whole log."""
-        sql = "SELECT tag FROM events WHERE session = ? AND kind = 'prompt'"
-        return [key for (key,) in await self._database.read_aside(sql, session.row_id)]
 
     async def _until_room(self, automation: Automation, deadline: float) -> bool:
         """Many may be due at the same minute."""
@@ -155,7 +151,9 @@ class Runner:
         """Its session goes with it, unless the person went on there or has work to merge."""
         with contextlib.suppress(NotFound, Conflict):
             session = self._sessions.get(run.session_id or "")
-            is_untouched = len(await self._prompts(session)) <= 1
+            sql = "SELECT count(*) FROM events WHERE session = ? AND kind = 'prompt'"
+            [(prompts,)] = await self._database.read_aside(sql, session.row_id)
+            is_untouched = prompts <= 1
             if is_untouched and session.state.phase is Phase.STOPPED:
                 await self._sessions.delete(session, "as an old run")
 

@@ -58,15 +58,12 @@ class Process:
         self._link: KeeperLink | None = None
         self._retry: asyncio.TimerHandle | None = None
 
-    def start(self, launched: link.Launched) -> None:
-        self._connect(launched)
-
     def reconnect(self) -> None:
         self._lines = output.Lines()
-        self._connect()
+        self.connect()
         self._guarded(self._on_reconnect)
 
-    def _connect(self, launched: link.Launched | None = None) -> None:
+    def connect(self, launched: link.Launched | None = None) -> None:
         self._link = KeeperLink(
             self._folder,
             self._offset,

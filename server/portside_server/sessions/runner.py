@@ -92,7 +92,7 @@ class Runner:
             with closing(Spawned(self._folder, session.agent_log)) as keeper:
                 program = await self._around.starter.program(session)
                 self._launching(program)
-                self._new_process().start(keeper.launch(program))
+                self._new_process().connect(keeper.launch(program))
         except Waiting as waiting:
             with session.step() as machine:
                 begins = machine.wait_for(waiting.ref, waiting.detail)

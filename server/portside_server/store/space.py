@@ -15,21 +15,22 @@ async def pause() -> None:
     await asyncio.sleep(0.002)
 
 
-class _Pace:
+class Pace:
     """Pauses once a slice's worth of work is done."""
 
-    def __init__(self) -> None:
+    def __init__(self, seconds: float = _SLICE_SECONDS) -> None:
+        self._seconds = seconds
         self._since = time.monotonic()
 
     async def __call__(self) -> None:
-        if time.monotonic() - self._since > _SLICE_SECONDS:
+        if time.monotonic() - self._since > self._seconds:
             await pause()
             self._since = time.monotonic()
 
 
 async def delete(database: Database, sql: str, *parameters: Any) -> int:
     """Repeats a DELETE of a few rows until it finds none. Returns how many went."""
-    total, pace = 0, _Pace()
+    total, pace = 0, Pace()
     while True:
         with database:
             removed = database.execute(sql, *parameters).rowcount
@@ -44,7 +45,7 @@ async def compact_index(database: Database, table: str, removed: int) -> None:
     if not removed or removed * 20 < (database.value(f"SELECT max(id) FROM {table}") or 0):
         return
     index, pages = f"{table}_text", -_PAGES // 16  # a negative number begins a merge of all of it
-    pace = _Pace()
+    pace = Pace()
     while True:
         with database:
             before = database.value("SELECT total_changes()")
@@ -56,7 +57,7 @@ async def compact_index(database: Database, table: str, removed: int) -> None:
 
 
 async def reclaim(database: Database) -> None:
-    pace = _Pace()
+    pace = Pace()
     while database.shrink(_PAGES):
         await pace()
     database.empty_journal()
