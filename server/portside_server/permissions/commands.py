@@ -13,6 +13,7 @@ _SEPARATORS = re.compile(r"[;&|`(){}\n\r]")
 # A redirection is read as one more option with a value.
 _REDIRECTION = re.compile(r"(?:(?<!\S)\d)?[<>]+")
 _LOOK_AHEAD = 64
+_MOST_TRIES = 1000  # a command that comes close more often counts as a match
 # Linux passes no longer one to a shell as an argument, and reading one would stall the daemon.
 _LONGEST_READ = 128 * 1024
 _WRAPPER = re.compile(
@@ -51,15 +52,18 @@ def contains(command: str, prefix: str) -> bool:
     sought, command = os.path.basename(program), command.replace("\\\n", "")
     if len(command) > _LONGEST_READ:
         return sought in _unquoted(command)
+    tries = 0
     for part in dict.fromkeys(_SEPARATORS.split(command)):
-        if sought not in _unquoted(part):
+        if not all(map(_unquoted(part).__contains__, (sought, *arguments))):
             continue
         words = _bare(_REDIRECTION.sub(" -> ", part))
         for at, word in enumerate(words):
             name = os.path.basename(word)
             end = at + _LOOK_AHEAD + len(arguments)
-            if name == sought and _lead(words[at + 1 : end], arguments):
-                return True
+            if name == sought:
+                tries += 1
+                if tries > _MOST_TRIES or _lead(words[at + 1 : end], arguments):
+                    return True
             is_value = at > 0 and words[at - 1].startswith("-")
             if not (is_value or _WRAPPER.fullmatch(name) or _WRAPPER.fullmatch(word)):
                 break

@@ -72,6 +72,12 @@ def test_a_denial_leaves_other_commands_alone(command):
     assert not commands.contains(command, "git push")
 
 
+def test_a_command_that_comes_close_a_thousand_times_is_denied_unread():
+    assert not commands.contains("-x git " * 1000 + "log push", "git push")
+    assert commands.contains("-x git " * 1001 + "log push", "git push")
+    assert not commands.contains("-x git " * 5000 + "log", "git push")
+
+
 def test_a_command_too_long_to_read_is_denied_if_it_has_the_programs_name():
     long = "echo a;" * 20_000
     assert commands.contains(long + "g'i't status", "git push")
