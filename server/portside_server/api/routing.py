@@ -115,8 +115,7 @@ async def _run(operation: Operation, call: Call) -> Response:
         return result
     if result is None:
         return Response(status_code=204)
-    content = wire.dumps(msgspec.to_builtins(result))
-    return Response(content, operation.status, media_type="application/json")
+    return Response(wire.dumps(result), operation.status, media_type="application/json")
 
 
 async def read_body(request: Request, most: int) -> bytes:
