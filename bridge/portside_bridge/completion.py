@@ -64,6 +64,8 @@ def _next(before: list[str], typed: str) -> Iterable[str]:
     if verb := next((word for word in rest if word in verbs), None):
         parser, rest = verbs[verb], rest[rest.index(verb) + 1 :]
     options = {flag: action for action in parser._actions for flag in action.option_strings}
+    if rest[-1:] == ["--secret"] and "=" in typed:
+        return (f"{typed.partition('=')[0]}={path}" for path in _BY_COMMAND["secret"](Api()))
     if rest and rest[-1] in options and options[rest[-1]].nargs != 0:
         return _values(options[rest[-1]], None)
     if typed.startswith("-"):

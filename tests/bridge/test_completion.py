@@ -44,6 +44,8 @@ def test_bash_completes_names_from_the_daemon(daemon):
     assert offered("session stop ") == offered("review ") == [session]
     assert offered("gpu status --project ") == offered("gpu status --project=d") == ["demo"]
     assert offered("image rebuild t") == ["toolbox"]
+    daemon.api("PUT", "/secrets/github/token", {"value": "made-up"})
+    assert offered("agent add reviewer --secret TOKEN=g") == ["github/token"]
 
 
 @pytest.fixture
