@@ -1,5 +1,7 @@
 // Calls /v1. A refusal becomes an error with the daemon's own words, and the field that it names.
 
+import { parse } from "./dom.js";
+
 export const UNREACHABLE = "The daemon is not answering, so that was not done. Try again when it is back.";
 
 export async function api(call, body) {
@@ -24,4 +26,11 @@ export async function fetchPage(url, signal) {
 	} catch (error) {
 		throw error.name === "AbortError" ? error : new Error(UNREACHABLE);
 	}
+}
+
+// A piece of a page, as elements.
+export async function fetchPart(url) {
+	const { ok, html } = await fetchPage(url);
+	if (!ok) throw new Error("Part of this page could not be loaded. Reload it to see why.");
+	return parse(html);
 }

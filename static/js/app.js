@@ -3,9 +3,8 @@
 import "./actions.js";
 import "./attention.js";
 import "./clock.js";
-import "./composer.js";
 import "./keys.js";
-import { emit, on } from "./dom.js";
+import { all, emit, on, when } from "./dom.js";
 import { connect } from "./live.js";
 
 // In a cookie, so that the server can draw the first frame in the right colours.
@@ -13,6 +12,8 @@ on("change", "#theme select", ({ value }) => {
 	document.documentElement.dataset.theme = value;
 	document.cookie = `theme=${value}; path=/; max-age=31536000; samesite=lax`;
 });
+
+when("page", () => all("[data-scroll-end]").forEach((log) => (log.scrollTop = log.scrollHeight)));
 
 connect();
 emit("page");

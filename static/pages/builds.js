@@ -1,16 +1,10 @@
 // A build's log. It may be 64 MiB, so the page holds a window of it, and the daemon searches it.
 
-import { fetchPage } from "../js/api.js";
-import { all, make, on, one, parse, when } from "../js/dom.js";
+import { fetchPart } from "../js/api.js";
+import { all, make, on, one, when } from "../js/dom.js";
 
 const WINDOW = 192 * 1024;
 const MOST_PIECES = 400;
-
-async function part(url) {
-	const { ok, html } = await fetchPage(url);
-	if (!ok) throw new Error("The log could not be loaded. Reload the page to see why.");
-	return parse(html);
-}
 
 class Viewer {
 	constructor(root) {
@@ -40,7 +34,7 @@ class Viewer {
 	}
 
 	async read(query) {
-		const [piece, draft] = (await part(`${this.root.dataset.viewer}/log?${query}`)).children;
+		const [piece, draft] = (await fetchPart(`${this.root.dataset.viewer}/log?${query}`)).children;
 		this.size = Number(piece.dataset.size);
 		this.ended = "ended" in piece.dataset;
 		return [piece, draft];
@@ -121,7 +115,7 @@ class Viewer {
 		if (this.searching) return;
 		this.searching = true;
 		const failed = ({ message }) => make("p", { className: "error" }, message);
-		const found = words && (await part(`${this.root.dataset.viewer}/matches?q=${encodeURIComponent(words)}`).catch(failed));
+		const found = words && (await fetchPart(`${this.root.dataset.viewer}/matches?q=${encodeURIComponent(words)}`).catch(failed));
 		this.searching = false;
 		if (words !== this.field.value.trim()) return this.search();
 		this.matches.replaceChildren(found);

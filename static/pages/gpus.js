@@ -1,13 +1,7 @@
 // A GPU's page: the parts that wait for a provider or a machine, and the box to try a prompt.
 
-import { UNREACHABLE, fetchPage } from "../js/api.js";
-import { all, flag, make, on, one, parse, when } from "../js/dom.js";
-
-async function part(url) {
-	const { ok, html } = await fetchPage(url);
-	if (!ok) throw new Error("This could not be loaded. Reload the page to see why.");
-	return parse(html);
-}
+import { UNREACHABLE, fetchPart } from "../js/api.js";
+import { all, flag, make, on, one, when } from "../js/dom.js";
 
 // Replaced and never morphed, so that a button's price cannot change while it is being confirmed.
 async function fill(place) {
@@ -16,7 +10,7 @@ async function fill(place) {
 	const again = make("button", { type: "button", className: "button" }, "Try again");
 	again.dataset.again = "";
 	const failed = ({ message }) => make("div", { className: "buttons" }, make("p", { className: "error" }, message), again);
-	place.replaceChildren(await part(place.dataset.part).catch(failed));
+	place.replaceChildren(await fetchPart(place.dataset.part).catch(failed));
 }
 
 let reading;
@@ -25,7 +19,7 @@ async function readLog() {
 	if (!log || document.hidden || reading === source) return;
 	reading = source;
 	flag(log, "asked");
-	const fresh = await part(`${log.dataset.log}?source=${source}`).catch(() => null);
+	const fresh = await fetchPart(`${log.dataset.log}?source=${source}`).catch(() => null);
 	if (reading !== source) return;
 	reading = null;
 	const selected = !getSelection().isCollapsed && log.contains(getSelection().anchorNode);

@@ -8,7 +8,7 @@ from contextlib import closing
 from statistics import median
 
 from portside_web import assets
-from tests.support.browser import chromium, log_in, visit
+from tests.support.browser import chromium, kilobytes, log_in, visit
 from tests.web.scene import NEW, REPORT, command, tool
 
 from . import Figure, scratch_daemon
@@ -102,11 +102,10 @@ def _fill_inbox(daemon):
 def run():
     files = assets.files()
     size = sum(len(files[name]) for name in files if name.endswith((".css", ".js")))
-    common = sum(len(files[name]) for kind in (".css", ".js") for name in assets.common(kind))
-    yield Figure("CSS and JavaScript that every page loads", common / 1000, "kB", 100)
-    yield Figure("With those of single pages, all not compressed", size / 1000, "kB")
+    yield Figure("All CSS and JavaScript, not compressed", size / 1000, "kB")
     with scratch_daemon() as daemon, chromium() as browser:
         page = log_in(browser, daemon)
+        yield Figure("Of that, what the inbox loads", kilobytes(page), "kB", 100)
         yield Figure(
             "Editor's prompt to its request on screen", _request_on_screen(daemon, page), goal=100
         )

@@ -53,5 +53,11 @@ def visit(page, url):
     until_live(page)
 
 
+def kilobytes(page):
+    """Of the CSS and JavaScript that it has loaded, not compressed."""
+    loaded = page.evaluate("performance.getEntriesByType('resource').map((each) => each.toJSON())")
+    return sum(e["decodedBodySize"] for e in loaded if e["name"].endswith((".css", ".js"))) / 1000
+
+
 def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)

@@ -3,7 +3,6 @@ from html.parser import HTMLParser
 from hypothesis import given
 from hypothesis import strategies as st
 
-from portside_web import assets
 from portside_web.markup import code, diff, markdown, text, tools
 
 PIECES = [
@@ -109,6 +108,3 @@ def test_only_a_web_address_becomes_a_link():
         assert text.web_address(url) == ""
 
 
-def test_the_styles_and_scripts_that_every_page_loads_stay_under_100_kilobytes():
-    names = assets.common(".css") + assets.common(".js")
-    assert 0 < sum(len(assets.files()[name]) for name in names) < 100_000

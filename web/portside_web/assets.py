@@ -29,9 +29,9 @@ def files() -> dict[str, bytes]:
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in found}
 
 
-def common(suffix: str) -> list[str]:
-    """Those that every page loads. The rest are some page's `extras`."""
-    return [name for name in files() if name.endswith(suffix) and not name.startswith("pages/")]
+def modules() -> list[str]:
+    """Those that every page behind the login loads. The rest are some page's `extras`."""
+    return [name for name in files() if name.startswith("js/") and name != "js/login.js"]
 
 
 @cache

@@ -74,7 +74,7 @@ def environment() -> Environment:
     templates.globals |= {
         "assets": f"/static/{assets.version()}",
         "version": assets.version(),
-        "modules": assets.common(".js"),
+        "modules": assets.modules(),
         "tool_view": tools.view,
         "form_fields": forms.fields,
     }

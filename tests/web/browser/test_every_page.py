@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from portside_web.pages import PAGES
 from tests.support import repository
-from tests.support.browser import DESKTOP, PHONE, visit
+from tests.support.browser import DESKTOP, PHONE, kilobytes, visit
 from tests.support.gpus import Gpu
 from tests.support.images import build
 from tests.support.tools import call
@@ -194,3 +194,9 @@ def test_a_line_of_five_megabytes_keeps_the_layout(daemon, page):
         visit(page, url)
         assert page.evaluate(OVERFLOWING) == []
         assert len(page.content()) < 500_000
+
+
+def test_the_pages_with_most_styles_and_scripts_load_under_100_kilobytes(daemon, page):
+    for url in (f"/sessions/{daemon.session()}", "/builds", "/gpus"):
+        visit(page, url)
+        assert 50 < kilobytes(page) < 100, url

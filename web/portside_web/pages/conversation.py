@@ -67,9 +67,10 @@ async def conversation(visit: Visit) -> Page:
         waiting = services.inbox.find(Filter(View.OPEN, session=session.id, limit=20))
         hosts = [each for each in waiting if wire.dig(services.inbox.get(each.id).detail, "host")]
         elsewhere = _not_in_transcript(services, session)
+        own = [each for each in waiting if each.id in elsewhere and each not in hosts]
         return {
             "hosts": hosts,
-            "requests": [each for each in waiting if each.id in elsewhere and each not in hosts],
+            "requests": own + services.inbox.awaited_by(session.id),
             "session": session,
             "state": state,
             "plan": [
@@ -116,6 +117,7 @@ async def conversation(visit: Visit) -> Page:
             "is_shell": wire.string(session.profile.handshake, "agentInfo", "name") == "shell",
         },
         session,
+        extras=("transcript.js", "composer.js"),
     )
 
 

@@ -1,10 +1,10 @@
 // A session's blocks: streamed in at the end, loaded at the top, followed only from the bottom.
 
-import { fetchPage } from "./api.js";
-import { all, box, flag, make, on, one, parse, when } from "./dom.js";
-import { morph } from "./morph.js";
-import { buttonUnderPointer, update } from "./steady.js";
-import { complain } from "./toast.js";
+import { fetchPart } from "../js/api.js";
+import { all, box, flag, make, on, one, parse, when } from "../js/dom.js";
+import { morph } from "../js/morph.js";
+import { buttonUnderPointer, update } from "../js/steady.js";
+import { complain } from "../js/toast.js";
 
 const MOST_BLOCKS = 400;
 const numberOf = (block) => Number(block?.id.slice(1) ?? 0);
@@ -52,13 +52,7 @@ function inPlace(change) {
 	follow();
 }
 
-async function fragment(url) {
-	const { ok, html } = await fetchPage(url);
-	if (!ok) throw new Error("That part of the session could not be loaded. Reload the page.");
-	return parse(html);
-}
-
-const before = (number) => fragment(`/sessions/${view.dataset.session}/earlier?before=${number}`);
+const before = (number) => fetchPart(`/sessions/${view.dataset.session}/earlier?before=${number}`);
 
 // Puts blocks in a marker's place. They bring the next marker, unless they close the gap.
 function fill(marker, more) {
@@ -138,7 +132,6 @@ const resized = new ResizeObserver(() => view.isConnected && follow());
 when("page", (returning) => {
 	pending = [];
 	resized.disconnect();
-	all("[data-scroll-end]").forEach((log) => (log.scrollTop = log.scrollHeight));
 	if (!one("#transcript")) return;
 	[view, blocks] = [one("#transcript"), one("#blocks")];
 	const found = document.getElementById(`b${view.dataset.found}`);
@@ -159,5 +152,5 @@ on("click", "[data-earlier]", (button) => load(button.parentElement).catch(compl
 on("click", "#blocks summary", () => (following = false));
 on("click", "[data-whole]", (button) => {
 	following = false;
-	fragment(button.dataset.whole).then((whole) => button.closest(".block")?.replaceWith(whole), complain);
+	fetchPart(button.dataset.whole).then((whole) => button.closest(".block")?.replaceWith(whole), complain);
 });

@@ -1,11 +1,11 @@
 // Writing a prompt: slash commands, images, and a draft that is kept until the daemon has it.
 
-import { UNREACHABLE } from "./api.js";
-import { flag, make, on, one, picker, when } from "./dom.js";
-import { store, stored } from "./drafts.js";
-import { send } from "./live.js";
-import { go } from "./router.js";
-import { complain, toast } from "./toast.js";
+import { UNREACHABLE } from "../js/api.js";
+import { flag, make, on, one, picker, when } from "../js/dom.js";
+import { store, stored } from "../js/drafts.js";
+import { send } from "../js/live.js";
+import { go } from "../js/router.js";
+import { complain, toast } from "../js/toast.js";
 import { toEnd } from "./transcript.js";
 
 const IMAGE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
