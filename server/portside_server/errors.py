@@ -51,6 +51,10 @@ class Waiting(Conflict):
         self.ask = ask
 
 
+# Is told such a card's ref once the thing is there, or also the reason why it will not be.
+Settled = Callable[[str, str | None], None]
+
+
 class TooLarge(Problem):
     status = 413
 

@@ -1,4 +1,7 @@
-"""The one place where the daemon's parts are made and given what they need."""
+"""The one place where the daemon's parts are made and given what they need.
+
+A part that must call one made after it is given a function that looks that up when it is called.
+"""
 
 import asyncio
 import shutil
@@ -51,7 +54,7 @@ class Services:
         self.access = Access(self.database, self.changes, home.token)
         self.inbox = Inbox(self.database, self.changes)
         vault = Vault(self.database, home.master_key, self.settings.master_key)
-        self.secrets = Secrets(self.database, self.changes, self.inbox, vault)
+        self.secrets = Secrets(self.database, self.changes, self.inbox, vault, self._settled)
         self.devices = Devices(self.database, self.access, self.inbox, self.live_settings, port)
         self.webhook = Webhook(self.database, self.changes, self.inbox, self.secrets, self.devices)
         self.harnesses = Harnesses(home.harnesses)
@@ -71,6 +74,7 @@ class Services:
             Containers(self.podman, home.state / "containers"),
             self.kit,
             self.settings.sandbox,
+            self._settled,
         )
         self.models = ModelAccess(
             self.projects,
@@ -92,6 +96,7 @@ class Services:
             home.network,
             port,
             self.settings.host_timeout,
+            lambda session, text, severity: self.sessions.note(session, text, severity),
         )
         self.gpus = Gpus(
             self.database,
@@ -103,6 +108,7 @@ class Services:
             lambda: owners_caps(self.live_settings()),
             home.gpus,
             port,
+            lambda machine: self.automations.gpu_ready(machine),
         )
         self.network.serve(self.gpus.sites.served)
         self.launcher = Launcher(
@@ -135,6 +141,7 @@ class Services:
             self.kit,
             home.builds,
             home.network,
+            self._settled,
         )
         self.tools = Tools(self._make_tools)
         refuse_always(self.inbox)
@@ -159,10 +166,9 @@ class Services:
         )
         self.sessions.starter.on_pause.append(automations.session_paused)
         self.images.queue.on_ended.append(automations.build_ended)
-        self.gpus.engine.setup.on_ready = automations.gpu_ready
-        self.secrets.on_settled = self.sandboxes.on_settled = self.sessions.settled
-        self.images.on_settled = self.sessions.settled
-        self.network.tell_sessions(self.sessions.note)
+
+    def _settled(self, ref: str, refusal: str | None) -> None:
+        self.sessions.settled(ref, refusal)
 
     @cached_property
     def reviews(self) -> "Reviews":

@@ -156,9 +156,9 @@ def test_work_in_worktrees_outlasts_a_restore_and_can_be_reviewed(home):
 
 def test_a_session_that_is_being_cleared_away_leaves_nothing_in_a_backup(daemon):
     kept, gone = (daemon.session({"say": word}) for word in ("Aardvark", "Zyzzogeton"))
-    until(lambda: daemon.said(kept) and daemon.said(gone), "both replies")
+    until(lambda: len(daemon.api("GET", "/inbox")) == 2, "both replies' notices")
     daemon.api("POST", f"/sessions/{kept}/stop")
-    daemon.sql("CREATE TRIGGER cut BEFORE DELETE ON events BEGIN SELECT raise(ABORT, 'cut'); END")
+    daemon.sql("CREATE TRIGGER cut BEFORE DELETE ON items BEGIN SELECT raise(ABORT, 'cut'); END")
     daemon.request("DELETE", f"/sessions/{gone}")
     daemon.kill()
     daemon.sql("DROP TRIGGER cut")

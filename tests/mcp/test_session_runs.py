@@ -91,7 +91,13 @@ def test_an_open_connection_has_no_tools_once_its_agent_has_ended(daemon):
 
 
 @pytest.mark.parametrize(
-    ("tool", "arguments"), [("gpu_run", {"command": ["ls"]}), ("inbox_ask", {"title": "Which?"})]
+    ("tool", "arguments"),
+    [
+        ("gpu_run", {"command": ["ls"]}),
+        ("inbox_ask", {"title": "Which?"}),
+        ("gpu_setup", {"wait_seconds": 0}),
+        ("image_rebuild", {"target": "network-filter"}),
+    ],
 )
 def test_a_session_needs_you_while_a_card_of_its_tools_is_open(daemon, tool, arguments):
     session, variables = own_variables(daemon)
@@ -103,6 +109,21 @@ def test_a_session_needs_you_while_a_card_of_its_tools_is_open(daemon, tool, arg
     assert [each["id"] for each in daemon.api("GET", "/sessions", state="needs-you")] == [session]
     daemon.answer(card, "deny")
     assert daemon.state(session) == "working"
+
+
+def test_every_session_that_joins_a_setup_waits_for_its_card_also_after_a_restart(daemon):
+    script = call("gpu_setup", wait_seconds=0), {"hang": True}
+    first = daemon.session(*script)
+    card = daemon.until_asked()
+    second, bystander = daemon.session(*script), daemon.session({"hang": True})
+    daemon.until_state(second, "needs-you")
+    daemon.restart()
+    waiting = {each["id"] for each in daemon.api("GET", "/sessions", state="needs-you")}
+    assert waiting == {first, second}
+    owner = {"Authorization": f"Bearer {daemon.token}"}
+    for session in (second, bystander):
+        page = daemon.http.get(f"/sessions/{session}", headers=owner).text
+        assert (f'id="request-{card["id"]}"' in page) == (session == second)
 
 
 def test_an_editors_own_portside_server_is_not_missed_after_a_restart(daemon):

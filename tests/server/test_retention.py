@@ -46,11 +46,13 @@ def test_old_things_go_and_a_deletion_that_was_cut_short_is_finished(daemon):
     of = "id IN (SELECT id FROM sessions WHERE name IN (?, ?))"
     daemon.sql(f"UPDATE progress SET changed_at = changed_at - {31 * DAY} WHERE {of}", old, running)
     daemon.sql(f"DELETE FROM progress WHERE {of}", half_deleted, half_deleted)
+    daemon.sql("UPDATE sessions SET name = '-' || name WHERE name = ?", half_deleted)
     daemon.sql("DELETE FROM items")
     items = {
         "read": {"read": 1},
         "archived": {"archived": 1},
         "closed": {"state": "answered", "closed_at": 1},
+        **{f"of a deleted session {n}": {"session": half_deleted} for n in range(60)},
         "stays: unread": {},
         "stays: snoozed": {"read": 1, "snoozed_until": 2**42},
         "stays: new": {"read": 1, "at": 2**42},

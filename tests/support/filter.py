@@ -38,7 +38,7 @@ class Bench:
         self.folder = root / "demo"
         self.daemon_port = daemon_port
         self.names, self.ports = {}, {}
-        self.looked_up, self.dialled, self.denials, self.errors = [], [], [], []
+        self.looked_up, self.dialled, self.notes, self.errors = [], [], [], []
         self.home.sessions.mkdir(parents=True)
         self.folder.mkdir()
         self._loop = uvloop.new_event_loop()
@@ -48,6 +48,10 @@ class Bench:
         self.do(self._start)
         self.project = self.do(self.services.projects.add, "demo", str(self.folder))
         self.configure()
+
+    @property
+    def denials(self):
+        return [each for each in self.notes if each[1].startswith("The network filter")]
 
     def do(self, function, *arguments, **named):
         """Runs it on the filter's loop."""
@@ -61,7 +65,7 @@ class Bench:
     def _start(self):
         self.services = Services(self.home, self.daemon_port)
         self.network = self.services.network
-        self.network.on_denied = lambda *said: self.denials.append(said)
+        self.services.sessions.note = lambda session, text, _: self.notes.append((session, text))
         real_connect = self.network.dialer.connect
 
         async def look_up(name):

@@ -234,7 +234,15 @@ class Simulation:
         self.inbox = Inbox(self.database, self.changes)
         records = Records(self.database, self.changes)
         self.engine = Engine(
-            records, self.inbox, None, world, world, lambda: self.caps, lambda: world.time
+            records,
+            self.inbox,
+            None,
+            world,
+            world,
+            lambda: self.caps,
+            lambda: world.time,
+            lambda _: None,
+            lambda: None,
         )
 
     def close(self):

@@ -12,7 +12,7 @@ from ..inbox import Inbox, Sender
 from ..projects import Projects
 from ..sessions import Origin, Session, Sessions
 from ..sessions.delegation import Delegation
-from ..sessions.state import EventKind, Phase
+from ..sessions.state import EventKind, Phase, Status
 from ..store import Database
 from .book import Book
 from .records import Automation, Run, RunState
@@ -85,7 +85,8 @@ class Runner:
                 meta = {"portside": {"approved": True}} if plan.command else None
                 session.prompt(asking, [{"type": "text", "text": _text(automation, run)}], meta)
             if not await self._until_done(session, asking, deadline):
-                waits = " It was waiting for you." * (session.state.status == "needs-you")
+                status = self._sessions.catalogue.get(session.id).status
+                waits = " It was waiting for you." * (status is Status.NEEDS_YOU)
                 await session.stop(f"at the timeout of {plan.timeout}")
                 return "timed-out", f"It was stopped after {plan.timeout}.{waits}"
             return await self._outcome(session, asking)

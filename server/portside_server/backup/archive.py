@@ -25,6 +25,7 @@ CONFIG = ("config.toml", "providers", "harnesses", "images", "addons")
 _DELETED = "sessions WHERE id NOT IN (SELECT id FROM progress)"
 _PURGE = f"""
 PRAGMA foreign_keys = ON;
+DELETE FROM items WHERE session IN (SELECT substr(name, 2) FROM {_DELETED});
 DELETE FROM {_DELETED};
 INSERT INTO blocks_text (blocks_text) VALUES ('rebuild');
 INSERT INTO items_text (items_text) VALUES ('rebuild');

@@ -29,6 +29,18 @@ class Consents:
             job.yes |= yes
             self.grant(job, consent or job.consent)
 
+    def awaited(self, job: Job, session: str) -> None:
+        if session not in job.sessions:
+            with self._records.database:
+                job.sessions.append(session)
+                self._save_with_card(job)
+
+    def _save_with_card(self, job: Job) -> None:
+        self._records.save(job)
+        if job.card:
+            for session in job.sessions:
+                self._inbox.awaited(job.card, session)
+
     def grant(self, job: Job, consent: Consent | None) -> None:
         site = self._records.sites[job.project]
         job.consent, job.card = consent, None
@@ -62,7 +74,7 @@ class Consents:
         )
         with self._records.database:
             job.card = self._cards.ask_to_rent(job, offer, old, self._secrets(job))
-            self._records.save(job)
+            self._save_with_card(job)
         return None
 
     def _allowance(self, job: Job) -> Consent | None:

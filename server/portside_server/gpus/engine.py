@@ -38,6 +38,8 @@ class Engine:
         links: Links,
         caps: Callable[[], Caps],
         now: Callable[[], float],
+        on_ready: Callable[[Machine], None],
+        on_answered: Callable[[], None],
     ) -> None:
         self.records = records
         self.now = now
@@ -51,9 +53,9 @@ class Engine:
         self._consents = consents = Consents(records, inbox, cards)
         self._fleet = Fleet(records, markets, links, life, limits, ledger, speeds, cards, now)
         self.setup = Setup(
-            records, markets, secrets, life, limits, budget, consents, strays, cards, now
+            records, markets, secrets, life, limits, budget, consents, strays, cards, now, on_ready
         )
-        self.on_answered: Callable[[], None] = lambda: None
+        self._on_answered = on_answered
         inbox.listen(TOPIC, self._answered)
 
     def lanes(self) -> set[str]:
@@ -122,7 +124,7 @@ class Engine:
             self.records.save(machine)
         elif machine and allowed:
             self.life.want(machine, Wanted.DESTROYED, by)
-        self.records.database.after_commit(self.on_answered)
+        self.records.database.after_commit(self._on_answered)
 
 
 def _lane(machine: Machine) -> str:

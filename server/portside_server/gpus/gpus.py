@@ -42,15 +42,25 @@ class Gpus:
         caps: Callable[[], views.Caps],
         folder: Path,
         port: int,
+        on_ready: Callable[[Machine], None],
     ) -> None:
         self._changes = changes
         self._projects = projects
         self._records = records = Records(database, changes)
         self._links = Links()
         self.markets = Markets(secrets, records, folder)
-        self.engine = Engine(records, inbox, secrets, self.markets, self._links, caps, time.time)
-        self._loop = Loop(self.engine, self.markets)
-        self.engine.on_answered = self._loop.poke
+        self.engine = Engine(
+            records,
+            inbox,
+            secrets,
+            self.markets,
+            self._links,
+            caps,
+            time.time,
+            on_ready,
+            lambda: self._loop.poke(),
+        )
+        self._loop: Loop = Loop(self.engine, self.markets)
         self.places = Places(projects)
         self.configs = Configs(records, changes, secrets)
         self.sites = Sites(records, projects, providers, port)

@@ -132,6 +132,7 @@ class Job(Struct, kw_only=True):
     yes: bool = False  # the owner's, to any price within the caps
     consent: Consent | None = None
     card: str | None = None
+    sessions: list[str] = []  # that wait for it, and so for its cards
     asked: Consent | None = None  # what a yes to the card would cover
     quote: Quote | None = None
     machine: str | None = None

@@ -48,6 +48,7 @@ class Asker(msgspec.Struct, frozen=True):
     yes: bool = False
     consent: Consent | None = None
     config_hash: str | None = None
+    session: str | None = None  # the one whose tool call asks
 
 
 class Setup:
@@ -63,6 +64,7 @@ class Setup:
         strays: strays.Strays,
         cards: Cards,
         now: Callable[[], float],
+        on_ready: Callable[[Machine], None],
     ) -> None:
         self._records = records
         self._markets = markets
@@ -74,7 +76,7 @@ class Setup:
         self._strays = strays
         self._cards = cards
         self._now = now
-        self.on_ready: Callable[[Machine], None] = lambda _: None
+        self._on_ready = on_ready
 
     def begin(self, project: str, config: Config, asker: Asker, *, recreate: bool) -> None:
         """Or joins the job that runs. With nothing to do, there is no new job."""
@@ -82,7 +84,7 @@ class Setup:
             raise Invalid("The config has changed since that price was shown. Look at it again.")
         job, machine = self._records.running_job(project), self._records.current(project)
         if job and job.config.digest == config.digest and _is_same(job, machine, asker, recreate):
-            self._consents.add(job, asker.place, asker.consent, yes=asker.yes)
+            self._join(job, asker)
             return
         if machine and machine.config and machine.wanted is not Wanted.DESTROYED and not recreate:
             if machine.config.machine_digest != config.machine_digest:
@@ -97,7 +99,12 @@ class Setup:
                 self.cancel(job, "as a newer setup replaced it")
             job = Job(project=project, config=config, by=asker.name, recreate=recreate)
             self._enter(job, "searching", "")
-            self._consents.add(job, asker.place, asker.consent, yes=asker.yes)
+            self._join(job, asker)
+
+    def _join(self, job: Job, asker: Asker) -> None:
+        self._consents.add(job, asker.place, asker.consent, yes=asker.yes)
+        if asker.session:
+            self._consents.awaited(job, asker.session)
 
     def cancel(self, job: Job, why: str) -> None:
         with self._records.database:
@@ -156,7 +163,7 @@ class Setup:
             with self._records.database:
                 self._enter(job, "ready", f"{job.config.served_name} is ready.")
                 self._cards.ready(machine, job)
-                self.on_ready(machine)
+                self._on_ready(machine)
         elif machine.wanted is Wanted.RUNNING:
             self._enter(job, _PHASES[machine.state], machine.problem or machine.progress)
         elif (fault := machine.fault) is None:

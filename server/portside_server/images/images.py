@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from .. import clock
-from ..errors import AgentFailed, Busy, Conflict, Invalid, NotFound, Problem, Waiting
+from ..errors import AgentFailed, Busy, Conflict, Invalid, NotFound, Problem, Settled, Waiting
 from ..inbox import Inbox, Item, Kind
 from ..projects import Agent, Agents, AgentSettings, Project, Projects
 from ..sandbox.engine import Podman
@@ -40,6 +39,7 @@ class Images:
         kit: Kit,
         folder: Path,
         network_folder: Path,
+        settled: Settled,
     ) -> None:
         self._database = database
         self._changes = changes
@@ -59,8 +59,7 @@ class Images:
         self._outdated: set[str] = set()  # tags, as of the last `compare_recipes`
         self._verified_at = float("-inf")
         self._verifying: asyncio.Task[None] | None = None
-        # Told a card's ref when its image is there, or with the reason why it will not be.
-        self.on_settled: Callable[[str, str | None], None] = lambda *_: None
+        self._settled = settled
         inbox.listen(TOPIC, self._answered)
         agents.checks.append(self._check)
 
@@ -255,14 +254,14 @@ class Images:
         if item.answer.action == "allow":
             self.rebuild(item.detail["target"], item.closed_by or "")
         else:
-            self.on_settled(ref, f"Building {item.detail['target']} was denied {item.closed_by}.")
+            self._settled(ref, f"Building {item.detail['target']} was denied {item.closed_by}.")
 
     def _ended(self, build: Build) -> None:
         has_failed = build.state is not BuildState.SUCCEEDED
         for target in [part.target for part in build.parts] or self.queue.plan(build.target):
             refusal = f"The image {target} was not built. {build.error}" if has_failed else None
             if not (has_failed and self._build_of(target)):  # another build may yet make it
-                self.on_settled(_ref(target), refusal)
+                self._settled(_ref(target), refusal)
 
 
 def _ref(target: str) -> str:

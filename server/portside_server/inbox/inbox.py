@@ -12,7 +12,7 @@ import msgspec
 
 from .. import clock, wire
 from ..errors import Conflict, Invalid, TooMany
-from ..store import Changes, Database, Topic
+from ..store import Changes, Database, Topic, space
 from ..text import clip, one_line
 from ..wire import Json
 from . import forms, queries
@@ -145,6 +145,19 @@ class Inbox:
         sql = "SELECT ref, id FROM items WHERE state = 'open' AND sender = ? ORDER BY id"
         return {ref: str(item) for ref, item in self._database.execute(sql, sender_key)}
 
+    def awaited(self, item_id: str, session: str) -> None:
+        """The session waits for this request of another sender's."""
+        with self._database:
+            if self._database.execute(
+                "UPDATE items SET awaited_by = coalesce(awaited_by || ' ', '') || ?2 "
+                "WHERE id = ?1 AND state = 'open' AND NOT instr(coalesce(awaited_by, ''), ?2)",
+                *(item_id, session),
+            ).rowcount:
+                self._changes.publish(Topic.SESSIONS)
+
+    def awaited_by(self, session: str) -> list[Item]:
+        return queries.awaited_by(self._database, session)
+
     def latest(self, sender_key: str, ref: str) -> str | None:
         """The id of a sender's last item with this ref."""
         sql = "SELECT max(id) FROM items WHERE sender = ? AND ref = ?"
@@ -195,8 +208,15 @@ class Inbox:
             ).rowcount:
                 self._changes.publish(Topic.INBOX)
 
-    def forget_session(self, session: str) -> None:
-        self._database.execute("DELETE FROM items WHERE session = ?", session)
+    async def forget_session(self, session: str) -> None:
+        """Its open requests are gone before this first pauses."""
+        with self._database:
+            self._database.execute(
+                "DELETE FROM items INDEXED BY items_open WHERE state = 'open' AND session = ?",
+                session,
+            )
+        some = "SELECT id FROM items WHERE session = ? ORDER BY id DESC LIMIT 50"
+        await space.delete(self._database, f"DELETE FROM items WHERE id IN ({some})", session)
         self._changes.publish(Topic.INBOX)
 
     def close(self) -> None:
@@ -251,7 +271,7 @@ class Inbox:
             archived=True,
             snoozed_until=None,
         )
-        if row["session"]:
+        if row["session"] or row["awaited_by"]:
             self._changes.publish(Topic.SESSIONS)
 
     def _count_notice(self, sender: Sender) -> None:

@@ -37,7 +37,7 @@ _INDEXES = {View.OPEN: "INDEXED BY items_open", View.SNOOZED: "INDEXED BY items_
 _COLUMNS = """
     id, kind, state, source, name, sender, topic, ref, title, summary, status, session, at, read,
     archived, command, plain, repeats, snoozed_until, outcome, closed_by, closed_at, answer,
-    (SELECT name FROM projects WHERE id = items.project) AS project_name
+    awaited_by, (SELECT name FROM projects WHERE id = items.project) AS project_name
 """
 
 
@@ -73,6 +73,11 @@ def find(database: Database, wanted: Filter) -> list[Item]:
         wanted.limit,
     )
     return [Item.of(row) for row in rows]
+
+
+def awaited_by(database: Database, session: str) -> list[Item]:
+    waiting = f"items {_INDEXES[View.OPEN]} WHERE state = 'open' AND instr(awaited_by, ?)"
+    return [Item.of(row) for row in database.execute(f"SELECT {_COLUMNS} FROM {waiting}", session)]
 
 
 def _match(database: Database, typed: str) -> str:

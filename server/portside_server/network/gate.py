@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -10,7 +11,7 @@ from .. import wire
 from ..errors import Invalid, NotFound, TooMany
 from ..inbox import Inbox, Item, Kind, Sender
 from ..projects import Agents, AgentSettings, Project, Projects
-from ..store import Database
+from ..store import Changes, Database, Topic
 from . import hosts
 from . import terms as stored
 from .hosts import Reach, Target
@@ -24,26 +25,31 @@ TOPIC = "host"
 # Not the session's own key: its rules and its permission mode go through what that has asked.
 _SENDER = "network "
 
+Note = Callable[[str, str, str], None]  # adds to a session's conversation: its id, words, severity
+
 
 class Gate:
     def __init__(
         self,
         database: Database,
+        changes: Changes,
         inbox: Inbox,
         projects: Projects,
         agents: Agents,
         daemon_port: int,
         timeout: float,
+        note: Note,
     ) -> None:
         self._database = database
+        self._changes = changes
         self._inbox = inbox
         self._projects = projects
         self._agents = agents
         self.daemon_port = daemon_port
         self._timeout = timeout
         self._packages = Packages()
-        # Told a session and the words for its conversation, once for each card.
-        self.on_held: Callable[[str, str], None] = lambda *_: None
+        self._note = note
+        self._held: Counter[str] = Counter()  # connections, by the card that they wait for
         self.servers: list[Callable[[Terms, str], Served | None]] = []
         self._news = asyncio.Event()
         inbox.listen(TOPIC, self._answered)
@@ -81,9 +87,9 @@ class Gate:
                     news = self._news
                     if ruling := await self._rule_afresh(terms, target, reach):
                         break
-                    self._ask(terms, question, target.port)
                     asked = True
-                    await news.wait()
+                    with self._holding(self._ask(terms, question, target.port)):
+                        await news.wait()
             if asked:
                 self._withdraw_settled(terms)
         except TimeoutError:
@@ -98,6 +104,23 @@ class Gate:
             raise Stopped(target, ruling)
         return ruling
 
+    def is_holding(self, card: str) -> bool:
+        return card in self._held
+
+    @contextlib.contextmanager
+    def _holding(self, card: str) -> Iterator[None]:
+        self._count(card, 1)
+        try:
+            yield
+        finally:
+            self._count(card, -1)
+
+    def _count(self, card: str, change: int) -> None:
+        was_holding = self.is_holding(card)
+        self._held += Counter({card: change})
+        if was_holding != self.is_holding(card):
+            self._changes.publish(Topic.INBOX)
+
     def reconsider(self) -> None:
         """Wakes the connections that are held, and closes the cards that need no answer now."""
         self._wake()
@@ -111,6 +134,10 @@ class Gate:
     def warn(self, terms: Terms, title: str, summary: str) -> None:
         with contextlib.suppress(TooMany):
             self._inbox.tell(self._sender(terms), title, summary, status="attention")
+
+    def note(self, terms: Terms, text: str, severity: str = "warning") -> None:
+        if terms.session:
+            self._note(terms.session, text, severity)
 
     def _wake(self) -> None:
         self._news.set()
@@ -156,11 +183,11 @@ class Gate:
             return Ruling(Verdict.ALLOWED, "It was allowed for this session.")
         return Ruling(Verdict.DENIED, f"It was denied for this session. {row['message']}".strip())
 
-    def _ask(self, terms: Terms, question: Question, port: int) -> None:
+    def _ask(self, terms: Terms, question: Question, port: int) -> str:
         sender, host = self._sender(terms), question.host
         ref = f"{host} local" if question.local else host
-        if ref in self._inbox.waiting(sender.key):
-            return
+        if card := self._inbox.waiting(sender.key).get(ref):
+            return card
         detail: wire.Json = {"host": host, "port": port, "local": question.local, "always": {}}
         # A listed port also opens a local address, which nobody has looked up yet.
         if sender.project and (question.local or port in hosts.WEB_PORTS.values()):
@@ -171,10 +198,13 @@ class Gate:
             if question.local
             else f"{host} is not on the list of hosts that {terms.agent} may reach."
         )
-        self._inbox.ask(sender, Kind.PERMISSION, title, summary, detail, topic=TOPIC, ref=ref)
-        if terms.session:
-            note = f"Connecting to {host} takes your approval, so a request went to the inbox."
-            self.on_held(terms.session, note)
+        card = self._inbox.ask(
+            sender, Kind.PERMISSION, title, summary, detail, topic=TOPIC, ref=ref
+        )
+        self.note(
+            terms, f"Connecting to {host} takes your approval, so a request went to the inbox."
+        )
+        return card
 
     def _answered(self, item: Item, ref: str) -> None:
         terms = stored.load(self._database, self._inbox.sender_of(item.id).removeprefix(_SENDER))
@@ -188,6 +218,17 @@ class Gate:
             self._database.execute(
                 "REPLACE INTO host_answers VALUES (?, ?, ?, ?, ?)",
                 *(terms.name, question.host, question.local, allowed, item.answer.message or ""),
+            )
+        is_held = self.is_holding(item.id)
+        if allowed or not is_held:  # else the conversation hears of it as the connection is blocked
+            verdict = "allowed" if allowed else "denied"
+            late = " No connection waits any more, so the agent must try again." * (
+                allowed and not is_held
+            )
+            self.note(
+                terms,
+                f"Connecting to {question.host} was {verdict} {item.closed_by}.{late}",
+                "info",
             )
         self._database.after_commit(self.reconsider)
 

@@ -15,7 +15,7 @@ from ..store import Changes, Database
 from . import hosts, listener, standins, trust
 from . import terms as stored
 from .dialer import Dialer
-from .gate import Gate
+from .gate import Gate, Note
 from .journal import Connections, Journal
 from .listener import Listener
 from .passage import USER, Door, Grant, Passage, Served
@@ -39,25 +39,22 @@ class Network:
         folder: Path,
         daemon_port: int,
         host_timeout: float,
+        note: Note,
     ) -> None:
         self._database = database
         self._secrets = secrets
         self._projects = projects
         self._folder = folder
-        self._gate = Gate(database, inbox, projects, agents, daemon_port, host_timeout)
+        self._gate = Gate(
+            database, changes, inbox, projects, agents, daemon_port, host_timeout, note
+        )
         self._journal = Journal(database, changes, secrets)
         self._open: dict[str, tuple[Post, Listener]] = {}
         self._authority: Authority | None = None
         self._bundle: Path | None = None
         self._founding = asyncio.Lock()
         self.dialer = Dialer()
-        # Told a session and the words for its conversation, once for each host that is blocked.
-        self.on_denied: Callable[[str, str], None] = lambda *_: None
         agents.checks.append(lambda _, settings: hosts.check(settings.allow, "allow"))
-
-    def tell_sessions(self, tell: Callable[[str, str], None]) -> None:
-        """Has a session's conversation say when a host is asked about, or blocked."""
-        self.on_denied = self._gate.on_held = tell
 
     def serve(self, find: Callable[[Terms, str], Served | None]) -> None:
         """`find` is asked about each reserved name that an agent calls."""
@@ -151,6 +148,9 @@ class Network:
         for post, _ in self._open.values():
             post.end_disallowed()
 
+    def is_holding(self, card: str) -> bool:
+        return self._gate.is_holding(card)
+
     def connections(self, name: str) -> list[Connections]:
         return self._journal.of(name)
 
@@ -162,7 +162,6 @@ class Network:
             self.dialer,
             self._journal,
             self._ensure_authority,
-            lambda session, text: self.on_denied(session, text),
         )
         self._open[terms.name] = post, Listener(listening, post.accept)
 

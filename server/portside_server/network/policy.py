@@ -83,7 +83,8 @@ class Stopped(Exception):
         self.ruling = ruling
         self.status = 502 if ruling.verdict is Verdict.FAILED else 403
         did = "could not reach" if ruling.verdict is Verdict.FAILED else "blocked"
-        self.headline = f"Portside {did} {target.short}"
+        self.deed = f"{did} {target.short}"
+        self.headline = f"Portside {self.deed}"
         super().__init__(f"{self.headline}. {ruling.reason}")
 
     @classmethod

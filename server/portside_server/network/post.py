@@ -36,7 +36,6 @@ class Post:
     dialer: Dialer
     journal: Journal
     authority: Callable[[], Awaitable["Authority"]]
-    on_denied: Callable[[str, str], None]
     _connections: dict[asyncio.Task[None], "Proxy | None"] = field(default_factory=dict)
     _warned: set[str] = field(default_factory=set)
 
@@ -70,8 +69,8 @@ class Post:
         key = self.journal.key(self.terms.name, stop.target.short, stop.ruling)
         is_news = self.journal.is_first_block(key)
         self.journal.note(key, stop.ruling)
-        if is_news and self.terms.session:
-            self.on_denied(self.terms.session, str(stop))
+        if is_news:
+            self.gate.note(self.terms, f"The network filter {stop.deed}. {stop.ruling.reason}")
 
     def stray(self, path: str, target: Target, why: str) -> None:
         self.warn(

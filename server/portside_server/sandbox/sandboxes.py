@@ -1,9 +1,8 @@
 """Picks an agent's sandbox. Where none works, a person is asked, once."""
 
-from collections.abc import Callable
 from typing import Literal
 
-from ..errors import AgentFailed, Waiting
+from ..errors import AgentFailed, Settled, Waiting
 from ..inbox import Inbox, Item, Kind, Sender
 from ..projects import Agent, AgentSettings
 from ..store import Changes, Database, Topic
@@ -28,6 +27,7 @@ class Sandboxes:
         containers: Containers,
         kit: Kit,
         default: Literal["auto", "none"],
+        settled: Settled,
     ) -> None:
         self._database = database
         self._changes = changes
@@ -36,7 +36,7 @@ class Sandboxes:
         self.driver = driver  # the one that needs no image
         self.containers = containers
         self.kit = kit
-        self.on_settled: Callable[[str, str | None], None] = lambda *_: None
+        self._settled = settled
         inbox.listen(_REF, self._answered)
 
     @property
@@ -95,12 +95,12 @@ class Sandboxes:
             self.withdraw_consent()
         if card := self._inbox.waiting(_SENDER.key).get(_REF):
             self._inbox.withdraw(card, "Withdrawn", "as the sandbox works now")
-            self.on_settled(_REF, None)
+            self._settled(_REF, None)
 
     def _answered(self, item: Item, _: str) -> None:
         if item.answer and item.answer.action == "allow":
             self._database.execute("REPLACE INTO facts VALUES ('unsandboxed', ?)", item.closed_by)
             self._changes.publish(Topic.PROJECTS)
-            self.on_settled(_REF, None)
+            self._settled(_REF, None)
         else:
-            self.on_settled(_REF, f"Going without a sandbox was denied {item.closed_by}.")
+            self._settled(_REF, f"Going without a sandbox was denied {item.closed_by}.")

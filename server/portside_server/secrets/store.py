@@ -11,7 +11,7 @@ from typing import Literal
 import msgspec
 
 from .. import clock, programs, wire
-from ..errors import Conflict, Invalid, NotFound, Problem, Waiting
+from ..errors import Conflict, Invalid, NotFound, Problem, Settled, Waiting
 from ..inbox import Inbox, Item, Kind, Sender
 from ..store import Changes, Database, Topic
 from . import values
@@ -57,14 +57,15 @@ class Secret(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 class Secrets:
-    def __init__(self, database: Database, changes: Changes, inbox: Inbox, vault: Vault) -> None:
+    def __init__(
+        self, database: Database, changes: Changes, inbox: Inbox, vault: Vault, settled: Settled
+    ) -> None:
         self._database = database
         self._changes = changes
         self._inbox = inbox
         self.vault = vault
         self.users: list[Callable[[], Iterable[Use]]] = []
-        # Told a card's ref when its secret is set, or with the reason when it is declined.
-        self.on_settled: Callable[[str, str | None], None] = lambda *_: None
+        self._settled = settled
         inbox.listen("secret", self._declined)
 
     def all(self) -> list[Secret]:
@@ -134,7 +135,7 @@ class Secrets:
             if self.has_value(path):
                 if card := self._inbox.waiting(_SENDER.key).get(path):
                     self._inbox.fulfil(card, "Entered", by)
-                self._database.after_commit(lambda: self.on_settled(_ref(path), None))
+                self._database.after_commit(lambda: self._settled(_ref(path), None))
         return self.get(path)
 
     def remove(self, path: str) -> list[str]:
@@ -159,7 +160,7 @@ class Secrets:
         with self._database:
             if card := self._inbox.waiting(_SENDER.key).get(path):
                 self._inbox.withdraw(card, "Withdrawn", "as nothing uses it")
-                self.on_settled(_ref(path), None)
+                self._settled(_ref(path), None)
             self._changes.publish(Topic.SECRETS)
             return bool(self._database.execute("DELETE FROM secrets WHERE path = ?", path).rowcount)
 
@@ -214,7 +215,7 @@ class Secrets:
         return Waiting(f"{summary} {how}", _ref(path), ask)
 
     def _declined(self, item: Item, path: str) -> None:
-        self.on_settled(_ref(path), f"The secret {path} was not given: declined {item.closed_by}.")
+        self._settled(_ref(path), f"The secret {path} was not given: declined {item.closed_by}.")
 
     def _row(self, path: str) -> sqlite3.Row | None:
         return self._database.one("SELECT * FROM secrets WHERE path = ?", path)

@@ -13,8 +13,9 @@ from .state import Status
 # A tool's or a host's card goes straight to the inbox: the session's state does not know of it.
 _STATUS = """
     iif(status = 'working' AND EXISTS (
-        SELECT 1 FROM items WHERE items.state = 'open' AND +items.session = sessions.name
-            AND (topic IN ('tool', 'host') OR (kind = 'question' AND source = 'agent'))
+        SELECT 1 FROM items WHERE items.state = 'open' AND (
+            instr(awaited_by, sessions.name) OR +items.session = sessions.name
+                AND (topic IN ('tool', 'host') OR (kind = 'question' AND source = 'agent')))
     ), 'needs-you', status)
 """
 _SELECT = f"""

@@ -206,9 +206,6 @@ class Desk:
     def seen(self, session: "Session") -> None:
         self._inbox.mark_seen(session.sender.key, TURN_NOTICE)
 
-    def forget(self, session: "Session") -> None:
-        self._inbox.forget_session(session.id)
-
     def _tell(
         self, session: "Session", news: str, summary: str, status: NoticeStatus, ref: str
     ) -> None:

@@ -60,6 +60,7 @@ class Sessions:
     ) -> None:
         self._reviewer = reviewer
         self._database = database
+        self._inbox = inbox
         self._settings = settings
         self._projects = projects
         self._agents = agents
@@ -235,7 +236,7 @@ class Sessions:
         from . import remains
 
         try:
-            await remains.clear(self._database, row_id, files)
+            await remains.clear(self._database, self._inbox, row_id, files)
         except StorageFailed as problem:
             logger.error("A deleted session takes space until the next start: %s", problem.detail)
 
@@ -286,9 +287,9 @@ class Sessions:
             session = self._loaded[row_id] = Session(self._around, row_id)
         return session
 
-    def note(self, session_id: str, text: str) -> None:
+    def note(self, session_id: str, text: str, severity: str) -> None:
         with contextlib.suppress(NotFound):
-            self.get(session_id).note(text)
+            self.get(session_id).note(text, severity)
 
     def _answered(self, item: Item, ref: str) -> None:
         row_id = self._database.value("SELECT id FROM sessions WHERE name = ?", item.session_id)

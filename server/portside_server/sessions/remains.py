@@ -1,9 +1,13 @@
-"""Clears away what deleted sessions leave: rows of `sessions` that have no `progress`."""
+"""Clears away what deleted sessions leave: rows of `sessions` that have no `progress`.
+
+Such a row is named for its session, with a dash in front.
+"""
 
 import asyncio
 import shutil
 from pathlib import Path
 
+from ..inbox import Inbox
 from ..store import Database, space
 
 _STEPS = (
@@ -20,7 +24,9 @@ _BLOCKS = """
 """
 
 
-async def clear(database: Database, row_id: int, files: Path | None = None) -> None:
+async def clear(database: Database, inbox: Inbox, row_id: int, files: Path | None) -> None:
+    name = database.value("SELECT name FROM sessions WHERE id = ?", row_id)
+    await inbox.forget_session(name.removeprefix("-"))
     if files:
         await asyncio.to_thread(shutil.rmtree, files, ignore_errors=True)
     for sql in _STEPS:

@@ -213,10 +213,9 @@ class Session:
     def erase(self) -> None:
         """For a session whose agent has stopped. `remains.clear` then frees what it took."""
         with self._database:
-            self._around.desk.forget(self)
             self._database.execute("DELETE FROM progress WHERE id = ?", self.row_id)
             nobodys = dict.fromkeys(("project", "opened_by", "caller_key", "parent", "worktree"))
-            self._database.update("sessions", self.row_id, name=f"-{self.row_id}", **nobodys)
+            self._database.update("sessions", self.row_id, name=f"-{self.id}", **nobodys)
             self._around.changes.publish(Topic.SESSIONS)
         self.deleted = True
         self._stepped()

@@ -82,7 +82,8 @@ class GpuTools:
         return self._gpus.connection(place, filtered=self._callers.is_filtered(context))
 
     async def begin(self, context: Context, place: Place, *, recreate: bool) -> Place:
-        status = await self._gpus.set_up(place, Asker(context.sender.name), recreate=recreate)
+        asker = Asker(context.sender.name, session=context.sender.session)
+        status = await self._gpus.set_up(place, asker, recreate=recreate)
         return place if place.project else self._gpus.places.find(status.project, None)
 
     def say(self, place: Place) -> str:

@@ -47,9 +47,10 @@ class ImageTools:
     async def rebuild(self, context: Context, given: Target) -> Json:
         loop, target = asyncio.get_running_loop(), self._images.recipes.parse(given.target)
         end = loop.time() + given.wait_seconds
-        item = await waiting.answer(
-            context, self._inbox, self._request(context, target), end - loop.time()
-        )
+        request = self._request(context, target)
+        if context.sender.session:
+            self._inbox.awaited(request, context.sender.session)
+        item = await waiting.answer(context, self._inbox, request, end - loop.time())
         if item.state is State.OPEN:
             advice = "It waits for a yes in the person's inbox. Call again to rejoin it."
             return {"status": "running", "next": advice}

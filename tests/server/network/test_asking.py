@@ -1,5 +1,6 @@
 """Cards for hosts, the modes, and changes while an agent runs."""
 
+import re
 import socket
 import subprocess
 import sys
@@ -19,8 +20,10 @@ URL = "http://web.test"
 def test_one_card_holds_every_connection_and_allow_is_for_that_session(bench, plain, later):
     way = bench.open()
     replies = [later(way.get, URL) for _ in range(3)]
+    assert bench.do(bench.network.is_holding, bench.card().id)
     bench.answer(bench.card())
     assert all(reply.result().is_success for reply in replies)
+    assert re.fullmatch(r"Connecting to web.test was allowed [^.]+\.", bench.notes[-1][1])
     (card,) = bench.items(View.ALL)
     assert (card.title, card.session_id, card.project) == ("Connect to web.test", "one", "demo")
     other = later(bench.open("two").get, URL)
@@ -45,7 +48,8 @@ def test_deny_holds_for_the_session_and_the_conversation_hears_of_it_once(bench,
     bench.answer(bench.card(), "deny", message="Use the mirror.")
     words = "Portside blocked web.test. It was denied for this session. Use the mirror."
     assert first.result().text.strip() == way.get(URL).text.strip() == words
-    assert bench.denials == [("one", words)] and not bench.items()
+    assert bench.denials == [("one", words.replace("Portside", "The network filter"))]
+    assert len(bench.notes) == 2 and not bench.items()
     assert bench.log()["web.test", "denied"].count == 2
 
 
@@ -54,8 +58,10 @@ def test_with_no_answer_the_agent_is_told_why_and_a_late_allow_still_counts(benc
     bench.restart(host_timeout="0.01s")
     reply = way.get(URL)
     assert reply.status_code == 403 and "nobody has answered" in reply.text
+    assert not bench.do(bench.network.is_holding, bench.card().id)
     bench.restart()
     bench.answer(bench.card())
+    assert bench.notes[-1][1].endswith("so the agent must try again.")
     assert way.get(URL).is_success
 
 

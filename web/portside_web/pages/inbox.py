@@ -79,6 +79,8 @@ class _Inbox:
         try:
             if self.selected:
                 item = context["item"] = self.services.inbox.get(self.selected)
+                if "host" in (detail := item.detail or {}):
+                    detail["held"] = self.services.network.is_holding(item.id)
                 if item.session_id:
                     context["session"] = self.services.sessions.catalogue.get(item.session_id)
         except NotFound:
