@@ -106,5 +106,3 @@ def test_only_a_web_address_becomes_a_link():
         "http://[",
     ):
         assert text.web_address(url) == ""
-
-

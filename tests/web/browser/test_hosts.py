@@ -26,8 +26,14 @@ def test_a_held_connection_is_answered_in_its_session_or_for_good_in_the_inbox(d
     expect(page.locator("#blocks")).to_contain_text("It was denied for this session")
 
     waiting.get_by_role("link", name=second).click()
+    expect(page.locator("#holding")).to_contain_text("A connection is waiting")
+    daemon.restart()
+    expect(page.locator("#holding")).to_contain_text("Nothing waits now")
     page.get_by_role("button", name="Always allow").click()
     daemon.until_state(session, "idle")
+    visit(page, f"/sessions/{session}")
+    expect(page.locator("#blocks")).to_contain_text(f"{second} was allowed in the browser.")
+    daemon.prompt(session, f"curl -s {second}")
     agents = daemon.api("GET", "/projects/demo")["agents"]
     assert [agent["allow"] for agent in agents] == [[second]]
     visit(page, f"/sessions/{session}/connections")
