@@ -1,10 +1,13 @@
 import asyncio
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from portside_bridge.relay.web import Refused, Web
 from portside_server import searchpath
 from portside_server.relays import reach
 from portside_server.relays.channel import Channel
@@ -152,3 +155,19 @@ def test_an_editors_stored_portside_server_is_not_said_to_be_left_out():
     stored = without_values([own, own | {"name": "notes", "command": "notes"}])
     kept, (reason,) = usable(stored, {}, None, lambda _: False)
     assert kept == [] and "“notes” is left out" in reason
+
+
+def test_an_answer_that_comes_before_a_long_request_is_read_still_counts():
+    class Hasty(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.send_response(307 if self.path == "/moved" else 413)
+            self.send_header("Location", "/mcp")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hasty) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        web = Web(f"http://127.0.0.1:{server.server_port}/moved", {})
+        with pytest.raises(Refused, match="HTTP 413"):
+            web.open("POST", web.url, {}, bytes(30 * 2**20))
+        server.shutdown()

@@ -1,11 +1,13 @@
 """HTTP requests with a server's own headers, which go to that server's origin and no other."""
 
+import contextlib
 import http.client
 import ipaddress
+import ssl
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from ..failure import Failure
@@ -27,6 +29,26 @@ class Event(NamedTuple):
     id: str
 
 
+class _Plain(http.client.HTTPConnection):
+    def request(self, *arguments: Any, **more: Any) -> None:
+        """A server may redirect or refuse, and hang up, before it has read a long body."""
+        self.connect()
+        with contextlib.suppress(ConnectionError, ssl.SSLEOFError):
+            super().request(*arguments, **more)
+
+
+class _Secure(_Plain, http.client.HTTPSConnection):
+    pass
+
+
+class _Handler(urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+    def http_open(self, req: urllib.request.Request) -> http.client.HTTPResponse:
+        return self.do_open(_Plain, req)
+
+    def https_open(self, req: urllib.request.Request) -> http.client.HTTPResponse:
+        return self.do_open(_Secure, req)
+
+
 class Web:
     def __init__(self, url: str, headers: dict[str, str]) -> None:
         try:
@@ -39,8 +61,7 @@ class Web:
         self.url, self._headers = url, {"User-Agent": "portside"} | headers
         # With no handler for redirects or errors, each reply comes back as it is.
         self._opener = urllib.request.OpenerDirector()
-        self._opener.add_handler(urllib.request.HTTPHandler())
-        self._opener.add_handler(urllib.request.HTTPSHandler())
+        self._opener.add_handler(_Handler())
         if not _is_loopback(host):
             self._opener.add_handler(urllib.request.ProxyHandler())
 
