@@ -111,19 +111,20 @@ class Engine:
     def _answered(self, item: Item, ref: str) -> None:
         assert item.answer
         allowed, by = item.answer.action == "allow", item.closed_by or ""
-        jobs = (job for job in self.records.jobs.values() if job.card == item.id)
+        job = next((job for job in self.records.jobs.values() if job.card == item.id), None)
         machine = self.records.machines.get(ref.removeprefix("keep "))
-        if job := next(jobs, None):
-            if allowed:
-                self._consents.grant(job, job.asked)
-            else:
-                self.setup.cancel(job, f"as it was denied {by}")
-        elif machine and allowed and machine.config:
-            machine.locked_until = self.now() + machine.config.lifecycle.lock.default_ttl
-            machine.lock_reason = f"Kept up {by}"
-            self.records.save(machine)
-        elif machine and allowed:
-            self.life.want(machine, Wanted.DESTROYED, by)
+        with self.records.ordering(job, self.records.sites[job.project] if job else None, machine):
+            if job:
+                if allowed:
+                    self._consents.grant(job, job.asked)
+                else:
+                    self.setup.cancel(job, f"as it was denied {by}")
+            elif machine and allowed and machine.config:
+                machine.locked_until = self.now() + machine.config.lifecycle.lock.default_ttl
+                machine.lock_reason = f"Kept up {by}"
+                self.records.save(machine)
+            elif machine and allowed:
+                self.life.want(machine, Wanted.DESTROYED, by)
         self.records.database.after_commit(self._on_answered)
 
 

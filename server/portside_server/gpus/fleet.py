@@ -33,6 +33,7 @@ from .wording import dollars, span
 UNLISTED_PATIENCE = 120.0  # for a machine that may have been rented to show up
 QUEUE_PATIENCE = 45.0
 LOST_PATIENCE = 180.0
+_AWAY = 180.0  # unseen for longer, a booting machine may have had a whole run
 _REPEAT_STOP = 20.0
 _TELL_AFTER = 180.0
 _BAD_GPU = re.compile(
@@ -120,6 +121,7 @@ class Fleet:
                 "and then here."
             )
         if machine.listed_at is not None:
+            self._assume_missed_run(machine)
             self._life.gone(machine)
         elif self._now() - machine.rented_at > UNLISTED_PATIENCE:
             message = f"{market.title} never listed the machine. {machine.progress}".strip()
@@ -164,7 +166,8 @@ class Fleet:
         if machine.state is State.BOOTING:
             said = one_line(remote.message, 300) or f"The machine is {power}."
             self._progress(machine, "Waiting for the watchdog." if address else said)
-            if not remote.billed:
+            has_ended = is_down and power is not Power.LOST
+            if not remote.billed and not (has_ended and self._assume_missed_run(machine)):
                 with contextlib.suppress(StorageFailed):  # a full disk must not hide a stall
                     self._ledger.waive_compute(machine.label, now)
         if machine.starts_left:
@@ -178,6 +181,18 @@ class Fleet:
             what = "lost contact with the host" if power is Power.LOST else "reports a failure"
             message = f"The provider {what}. {one_line(remote.message, 300)}".strip()
             self._life.fail(machine, Fault(ProvisioningFailed.code, message, of_host=True))
+
+    def _assume_missed_run(self, machine: Machine) -> bool:
+        """For one that is down. True if it was booting when last seen, and that is long ago."""
+        seen_at = max(machine.listed_at or 0, machine.started_at)
+        was_started = machine.asked_at is not None or not machine.starts_left
+        is_booting = machine.state is State.BOOTING and machine.wanted is Wanted.RUNNING
+        if not (is_booting and was_started and self._now() - seen_at > _AWAY):
+            return False
+        machine.starts_left = 0
+        if action := self._limits.unattended(machine, seen_at):
+            machine.stops_at, machine.stops_for = action.at, action.reason
+        return True
 
     def _progress(self, machine: Machine, words: str) -> None:
         if words != machine.progress:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
 from msgspec import UNSET, UnsetType
@@ -177,21 +177,23 @@ class Gpus:
                 "A lock with no end needs lifecycle.allow_indefinite_lock in the config. "
                 "Give a duration, such as 2h."
             )
-        machine.locked_until = FOREVER if seconds > 366 * 86400 else self.engine.now() + seconds
-        machine.lock_reason = reason.strip()
-        return self._changed(place, machine)
+        with self._changing(machine):
+            machine.locked_until = FOREVER if seconds > 366 * 86400 else self.engine.now() + seconds
+            machine.lock_reason = reason.strip()
+        return self.status(place)
 
     def unlock(self, place: Place) -> views.GpuStatus:
         machine = self._running(place)
-        if machine.locked_until is not None:
-            machine.locked_until, machine.active_at = None, self.engine.now()
-        return self._changed(place, machine)
+        with self._changing(machine):
+            if machine.locked_until is not None:
+                machine.locked_until, machine.active_at = None, self.engine.now()
+        return self.status(place)
 
     def heartbeat(self, place: Place, *, done: bool) -> None:
         machine = self._running(place)
-        machine.active_at = self.engine.now()
-        machine.heartbeat_at = None if done else machine.active_at
-        self._changed(place, machine)
+        with self._changing(machine):
+            machine.active_at = self.engine.now()
+            machine.heartbeat_at = None if done else machine.active_at
 
     def stop(self, place: Place, by: str, reason: str = "") -> None:
         self._end(place, Wanted.STOPPED, by, reason)
@@ -221,13 +223,14 @@ class Gpus:
     ) -> views.GpuStatus:
         project = place.project or self._projects.adopt(place.folder)
         site = self.sites.ensure(project)
-        if secrets is not UNSET:
-            self.sites.grant(site, secrets)
-        if wake is not UNSET:
-            site.wake = wake
-        if allowance_usd_per_hour is not UNSET:
-            site.allowance_usd_per_hour = allowance_usd_per_hour
-        self._records.save(site)
+        with self._records.ordering(site):
+            if secrets is not UNSET:
+                self.sites.grant(site, secrets)
+            if wake is not UNSET:
+                site.wake = wake
+            if allowance_usd_per_hour is not UNSET:
+                site.allowance_usd_per_hour = allowance_usd_per_hour
+            self._records.save(site)
         return self.status(Place(place.folder, project))
 
     async def machines(self) -> views.Machines:
@@ -277,10 +280,12 @@ class Gpus:
             return machine
         raise NoMachine("No machine is running. Start one with: portside gpu setup")
 
-    def _changed(self, place: Place, machine: Machine) -> views.GpuStatus:
-        self._records.save(machine)
+    @contextlib.contextmanager
+    def _changing(self, machine: Machine) -> Iterator[None]:
+        with self._records.ordering(machine):
+            yield
+            self._records.save(machine)
         self._loop.poke(machine.project)
-        return self.status(place)
 
     def _end(self, place: Place, wanted: Wanted, by: str, reason: str) -> None:
         why = as_asked(by) + f" ({reason.strip()})" * bool(reason.strip())

@@ -69,6 +69,14 @@ class Limits:
         )
         return rules.next_action(terms.limits, usage, now)
 
+    def unattended(self, machine: Machine, seen_at: float) -> rules.Action | None:
+        """A guess at a plan that its watchdog never told: the startup timeout, then idling."""
+        assert machine.config
+        terms = self.terms(machine, seen_at)
+        ready_at = seen_at + machine.config.health.startup_timeout
+        usage = rules.Usage(machine.started_at, ready_at, terms.spent_usd, terms.usd_per_hour)
+        return rules.next_action(terms.limits, usage, seen_at)
+
     def reason(self, machine: Machine, kind: str, now: float) -> str:
         """Completes "It stopped …"."""
         assert machine.config

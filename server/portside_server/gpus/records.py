@@ -3,6 +3,9 @@
 Each live record is one object in memory, so that a step sees what changed while it was waiting.
 """
 
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import TypeVar
 
@@ -202,6 +205,26 @@ class Records:
                     self.sites[record.project] = record
                     self._changes.publish(Topic.PROVIDERS)
             self._changes.publish(Topic.GPUS)
+
+    @contextmanager
+    def ordering(self, *records: Machine | Job | Site | None) -> Iterator[None]:
+        """A transaction for an order that may spend. If that is refused, they are as they were.
+
+        Other changes stay in memory when they cannot be stored, so a full disk delays no stop.
+        """
+        before = [
+            (record, name, copy.copy(value) if isinstance(value, list | dict) else value)
+            for record in filter(None, records)
+            for name, value in msgspec.structs.asdict(record).items()
+        ]
+
+        def undo() -> None:
+            for record, name, value in before:
+                setattr(record, name, value)
+
+        with self.database:
+            self.database.after_rollback(undo)
+            yield
 
     def forget(self, project: str) -> None:
         """Its rows went with the project."""

@@ -83,8 +83,10 @@ class Setup:
         if asker.config_hash not in (None, config.digest):
             raise Invalid("The config has changed since that price was shown. Look at it again.")
         job, machine = self._records.running_job(project), self._records.current(project)
+        site = self._records.sites[project]
         if job and job.config.digest == config.digest and _is_same(job, machine, asker, recreate):
-            self._join(job, asker)
+            with self._records.ordering(job, site):
+                self._join(job, asker)
             return
         if machine and machine.config and machine.wanted is not Wanted.DESTROYED and not recreate:
             if machine.config.machine_digest != config.machine_digest:
@@ -94,7 +96,7 @@ class Setup:
                 )
             if machine.is_ready and machine.config.digest == config.digest and not job:
                 return
-        with self._records.database:
+        with self._records.ordering(job, site):
             if job:
                 self.cancel(job, "as a newer setup replaced it")
             job = Job(project=project, config=config, by=asker.name, recreate=recreate)

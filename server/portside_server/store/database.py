@@ -60,10 +60,14 @@ def _version(connection: sqlite3.Connection, path: Path, newest: int) -> int:
     return version
 
 
+def open_to_read(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+
+
 def check(path: Path) -> None:
     """Reads the whole file, raises if a daemon could not use it, and changes nothing in it."""
     try:
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
+        with closing(open_to_read(path)) as connection:
             _version(connection, path, len(_scripts(MIGRATIONS)))
             if connection.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
                 raise sqlite3.DatabaseError("some of its pages are damaged")
@@ -74,7 +78,8 @@ def check(path: Path) -> None:
 class Database:
     """`with database:` is a transaction. Nested ones join the outermost; none may span an await."""
 
-    def __init__(self, path: Path, migrations: Path = MIGRATIONS) -> None:
+    def __init__(self, path: Path, migrations: Path = MIGRATIONS, *, writes: bool = True) -> None:
+        """One that never `writes` is neither made nor migrated."""
         self.path = path
         self._depth = 0
         self._flusher = Flusher(path)
@@ -82,6 +87,10 @@ class Database:
         self._after_rollback: list[Callable[[], object]] = []
         self._damage: str | None = None
         self._size, self._measured_at = (0, 0), 0
+        if not writes:
+            check(path)
+            self._connection = open_to_read(path)
+            return
         path.touch(mode=0o600)
         if 0 < path.stat().st_size <= CHECKED_AT_START:
             check(path)  # before a connection that may write, and so checkpoints as it closes
@@ -138,8 +147,7 @@ class Database:
         """For a query that may be slow: in a thread, on a connection that only reads."""
 
         def read() -> list[Any]:
-            uri = f"{self.path.absolute().as_uri()}?mode=ro"
-            with closing(sqlite3.connect(uri, uri=True)) as connection:
+            with closing(open_to_read(self.path)) as connection:
                 return connection.execute(sql, parameters).fetchall()
 
         return await asyncio.to_thread(read)
@@ -188,6 +196,7 @@ class Database:
             action()
 
     def after_rollback(self, action: Callable[[], object]) -> None:
+        """The last one runs first, so that each undoes its own change."""
         self._after_rollback.append(action)
 
     def __enter__(self) -> None:
@@ -211,7 +220,7 @@ class Database:
                 error = failed
         if error is not None:
             self._connection.rollback()
-        actions = self._after_commit if error is None else self._after_rollback
+        actions = self._after_commit if error is None else self._after_rollback[::-1]
         self._after_commit, self._after_rollback = [], []
         for action in actions:
             try:

@@ -110,6 +110,29 @@ def test_a_setup_that_was_refused_for_a_full_disk_rents_nothing_later(simulate):
     assert not simulation.world.made
 
 
+@pytest.mark.parametrize("refused", ["allow", "deny", "yes", "another config"])
+@pytest.mark.parametrize("answer", ["allow", "deny"])
+def test_an_order_that_was_refused_for_a_full_disk_leaves_the_card_to_decide(
+    simulate, refused, answer
+):
+    simulation = simulate()
+    simulation.set_up(config(), yes=False)
+    simulation.run(until=lambda: simulation.job.card)
+    (card,) = simulation.items()
+    orders = {
+        "yes": lambda: simulation.set_up(config()),
+        "another config": lambda: simulation.set_up(config(lifecycle=NEVER_IDLE)),
+    }
+    with full_disk(simulation), pytest.raises(StorageFailed):
+        orders.get(refused, lambda: simulation.answer(card, refused))()
+    simulation.run(60)
+    assert not simulation.world.made
+    assert not simulation.engine.records.sites[simulation.projects[0]].approved
+    simulation.answer(card, answer)
+    simulation.run(300)
+    assert len(simulation.world.made) == (answer == "allow")
+
+
 @pytest.mark.parametrize("calls", [["machine"], ["machine", "report"]])
 def test_an_outage_of_the_provider_or_our_network_is_no_fault_of_the_machine(simulate, calls):
     simulation = ready(simulate(), lifecycle=NEVER_IDLE)

@@ -33,6 +33,26 @@ def test_a_boot_of_eleven_minutes_that_makes_progress_is_waited_for(simulate):
     assert cost(simulation).compute_usd < 0.001, "the provider did not bill the boot"
 
 
+@pytest.mark.parametrize("run", ["first", "second", "destroyed"])
+def test_a_run_that_began_and_ended_with_the_daemon_away_is_counted(simulate, run):
+    simulation = simulate()
+    if run == "second":
+        ready(simulation).run(HOUR)
+    simulation.set_up(config())
+    simulation.run(until=lambda: [m.power for m in simulation.world.made] == [Power.BOOTING])
+    simulation.step()
+    label, (rented,) = simulation.machine.label, simulation.world.made
+    simulation.world.advance(DAY)
+    if run == "destroyed":
+        simulation.world.alive.clear()
+    simulation.restart()
+    simulation.run(600)
+    counted = simulation.engine.ledger.of(label, simulation.world.time).compute_usd
+    seconds = counted / rented.offer.compute_usd_per_hour * HOUR
+    assert 0 < rented.billed_seconds <= seconds < rented.billed_seconds + HOUR
+    assert rented.power is Power.STOPPED
+
+
 def test_a_boot_that_stalls_is_given_up_for_the_next_host(simulate):
     simulation = simulate()
     simulation.world.next_host = {"up_at": float("inf"), "progresses": False}
