@@ -118,7 +118,7 @@ def _project_folders(home: Home) -> list[str]:
     if not home.database.exists():
         return []
     try:
-        with closing(sqlite3.connect(f"{home.database.as_uri()}?mode=ro", uri=True)) as stored:
+        with closing(database.open_to_read(home.database)) as stored:
             return [folder for (folder,) in stored.execute("SELECT folder FROM projects")]
     except sqlite3.Error:
         return ["/"]

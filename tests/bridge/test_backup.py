@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.homes import HERE, lay_out
 from tests.support.daemon import Daemon
 from tests.support.repository import changes, repository, work
 from tests.support.waiting import until
@@ -173,3 +174,26 @@ def test_a_session_that_is_being_cleared_away_leaves_nothing_in_a_backup(daemon)
     daemon.cli("restore", "one.tgz", "--yes")
     assert daemon.start().said(kept) == "Aardvark" and not notes(daemon, kept)
     assert daemon.sql("SELECT 1 FROM blocks_text WHERE blocks_text MATCH 'aardvark'")
+
+
+def test_nor_does_one_that_was_deleted_earlier(daemon):
+    _, gone = (daemon.session({"say": word}) for word in ("Aardvark", "Zyzzogeton"))
+    until(lambda: len(daemon.api("GET", "/inbox")) == 2, "both replies' notices")
+    daemon.api("DELETE", f"/sessions/{gone}")
+    content = gzip.decompress(daemon.request("GET", "/backup").content).lower()
+    assert b"aardvark" in content and b"zzogeton" not in content
+
+
+def test_a_backup_before_an_upgrade_does_not_migrate(home):
+    lay_out(home, min(HERE.glob("[0-9]*")))
+    version = home.sql("PRAGMA user_version")
+    assert "master.key" in names(home.cli_json("backup", "--with-key")["file"])
+    assert home.sql("PRAGMA user_version") == version
+
+
+def test_a_backup_makes_no_key_in_place_of_one_that_nothing_needs(daemon):
+    daemon.cli("secret", "set", "a/key", stdin=VALUE)
+    daemon.api("DELETE", "/secrets/a/key")
+    (daemon.home / "master.key").unlink()
+    assert not daemon.cli_json("backup", "--with-key")["hasKey"]
+    assert not (daemon.home / "master.key").exists()

@@ -17,9 +17,8 @@ from . import archive, restoring
 
 
 def _key(home: Home) -> bytes | None:
-    with closing(Database(home.database)) as database:
-        vault = Vault(database, home.master_key, "file")
-        return asyncio.run(vault.key()) if vault.place else None
+    with closing(Database(home.database, writes=False)) as database:
+        return asyncio.run(Vault(database, home.master_key, "file").kept_key())
 
 
 def _backup(home: Home, file: Path, *, with_key: bool) -> Json:

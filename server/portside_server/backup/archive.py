@@ -21,7 +21,7 @@ from ..wire import Json
 FORMAT = 1
 MANIFEST, DATABASE, KEY = "manifest.json", "portside.db", "master.key"
 CONFIG = ("config.toml", "providers", "harnesses", "images", "addons")
-# Sessions that the daemon is still clearing away. Their words also lie in indexes and free pages.
+# Sessions that the daemon is still clearing away. The words of any deleted one may lie in an index.
 _DELETED = "sessions WHERE id NOT IN (SELECT id FROM progress)"
 _PURGE = f"""
 PRAGMA foreign_keys = ON;
@@ -58,11 +58,10 @@ def write(home: Home, into: IO[bytes], *, key: bytes | None = None) -> Json:
 def _snapshot(source: Path, copy: Path) -> tuple[Json, set[str]]:
     """Returns how much the copy holds, and the names of its sessions."""
     try:
-        with closing(sqlite3.connect(f"{source.as_uri()}?mode=ro", uri=True)) as original:
+        with closing(database.open_to_read(source)) as original:
             original.execute("VACUUM INTO ?", (str(copy),))
         with closing(sqlite3.connect(copy)) as copied:
-            if copied.execute(f"SELECT 1 FROM {_DELETED}").fetchone():
-                copied.executescript(_PURGE)
+            copied.executescript(_PURGE)
             sessions = {name for (name,) in copied.execute("SELECT name FROM sessions")}
             rows = {"projects": "projects", "sessions": "sessions"}
             rows["secrets"] = "secrets WHERE sealed IS NOT NULL"

@@ -18,6 +18,7 @@ from ..errors import Busy, Conflict, Invalid, Problem
 from ..secrets.vault import Vault
 from ..settings import Home
 from ..store import Database
+from ..store.database import open_to_read
 from ..wire import Json
 from .archive import CONFIG, DATABASE, FORMAT, KEY, MANIFEST
 
@@ -155,7 +156,7 @@ def _query(database: Path, sql: str) -> list[str]:
     """Nothing, if the database is missing or damaged: those are what a restore is for."""
     with (
         suppress(sqlite3.Error),
-        closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as connection,
+        closing(open_to_read(database)) as connection,
     ):
         return [value for (value,) in connection.execute(sql)]
     return []

@@ -88,20 +88,24 @@ class Vault:
 
     async def key(self) -> bytes:
         async with self._unlocking:
-            if not (record := self._record):
-                return await self._create()
-            key, why = await self._fetch(*record)
-            if key and _fingerprint(key) == record[1]:
-                self._from_keyring = key if record[0] == "keyring" else None
-                return key
-            if not self._anything_sealed():
-                return await self._create()
-            raise Conflict(
-                f"The master key in {self.place} {why or 'is not the one that sealed the secrets'}"
-                ", so they can be neither used nor changed. Nothing was overwritten. Put the key "
-                "back; or, if it is lost for good, drop the stored values and enter them again: "
-                "portside secret reset"
-            )
+            return await self.kept_key() or await self._create()
+
+    async def kept_key(self) -> bytes | None:
+        """None if there is none, and nothing needs one."""
+        if not (record := self._record):
+            return None
+        key, why = await self._fetch(*record)
+        if key and _fingerprint(key) == record[1]:
+            self._from_keyring = key if record[0] == "keyring" else None
+            return key
+        if not self._anything_sealed():
+            return None
+        raise Conflict(
+            f"The master key in {self.place} {why or 'is not the one that sealed the secrets'}"
+            ", so they can be neither used nor changed. Nothing was overwritten. Put the key "
+            "back; or, if it is lost for good, drop the stored values and enter them again: "
+            "portside secret reset"
+        )
 
     def forget(self) -> None:
         self._database.execute("DELETE FROM facts WHERE name = 'master_key'")
