@@ -12,7 +12,7 @@ _COMPOUND = re.compile(r"[;&|<>`$(){}\x00-\x08\x0a-\x1f]")
 _SEPARATORS = re.compile(r"[;&|`(){}\n\r]")
 # A redirection is read as one more option with a value.
 _REDIRECTION = re.compile(r"(?:(?<!\S)\d)?[<>]+")
-_LOOK_AHEAD = 64
+_LOOK_AHEAD = 64  # words of options; a command with more counts as a match
 _MOST_TRIES = 1000  # a command that comes close more often counts as a match
 # Linux passes no longer one to a shell as an argument, and reading one would stall the daemon.
 _LONGEST_READ = 128 * 1024
@@ -59,7 +59,7 @@ def contains(command: str, prefix: str) -> bool:
         words = _bare(_REDIRECTION.sub(" -> ", part))
         for at, word in enumerate(words):
             name = os.path.basename(word)
-            end = at + _LOOK_AHEAD + len(arguments)
+            end = at + 1 + _LOOK_AHEAD + len(arguments)
             if name == sought:
                 tries += 1
                 if tries > _MOST_TRIES or _lead(words[at + 1 : end], arguments):
@@ -75,13 +75,13 @@ def _lead(words: list[str], wanted: list[str]) -> bool:
     found, previous = 0, ""
     for word in words:
         if found == len(wanted):
-            break
+            return True
         if word == wanted[found]:
             found += 1
         elif not (word.startswith("-") or previous.startswith("-")):
-            break
+            return False
         previous = word
-    return found == len(wanted)
+    return found == len(wanted) or len(words) >= _LOOK_AHEAD + len(wanted)
 
 
 def _unquoted(text: str) -> str:

@@ -73,9 +73,15 @@ def test_a_denial_leaves_other_commands_alone(command):
 
 
 def test_a_command_that_comes_close_a_thousand_times_is_denied_unread():
-    assert not commands.contains("-x git " * 1000 + "log push", "git push")
-    assert commands.contains("-x git " * 1001 + "log push", "git push")
+    assert not commands.contains("-x git 1 1 " * 1000 + "log push", "git push")
+    assert commands.contains("-x git 1 1 " * 1001 + "log push", "git push")
     assert not commands.contains("-x git " * 5000 + "log", "git push")
+
+
+def test_more_options_than_are_looked_past_do_not_hide_a_denied_prefix():
+    assert commands.contains("git " + "-c a.b=c " * 40 + "push", "git push")
+    assert not commands.contains("git " + "-c a.b=c " * 20 + "log push", "git push")
+    assert not commands.contains("git add push " + "file " * 100, "git push")
 
 
 def test_a_command_too_long_to_read_is_denied_if_it_has_the_programs_name():
