@@ -23,6 +23,14 @@ MAX_NOTICES_A_MINUTE = 60
 MAX_TITLE = 200
 MAX_SUMMARY = 4000
 _A_YEAR = 366 * 86_400_000
+# A detail may be megabytes, and freeing them is what takes time.
+_SOME_OF_A_SESSION = """
+    DELETE FROM items WHERE id IN (SELECT id FROM (
+        SELECT id, sum(size) OVER (ORDER BY id DESC) - size AS earlier FROM (
+            SELECT id, length(detail) AS size FROM items WHERE session = ? ORDER BY id DESC LIMIT 50
+        )
+    ) WHERE earlier < 500000)
+"""
 
 # Is given the answered item and its ref. By raising, it refuses the answer.
 Listener = Callable[[Item, str], None]
@@ -215,8 +223,8 @@ class Inbox:
                 "DELETE FROM items INDEXED BY items_open WHERE state = 'open' AND session = ?",
                 session,
             )
-        some = "SELECT id FROM items WHERE session = ? ORDER BY id DESC LIMIT 50"
-        await space.delete(self._database, f"DELETE FROM items WHERE id IN ({some})", session)
+            self._changes.publish(Topic.INBOX)
+        await space.delete(self._database, _SOME_OF_A_SESSION, session)
         self._changes.publish(Topic.INBOX)
 
     def close(self) -> None:
