@@ -11,6 +11,15 @@ from ..api import Api, Json, path, present
 from ..failure import USAGE, Failure
 from ..main import Arguments, Parser
 
+# A new list replaces the one before, which is easy to overlook.
+_LISTS = {
+    "allow": "allowed",
+    "secrets": "given",
+    "mounts": "mounted",
+    "hooks": "run as hooks",
+    "skills": "listed as skills",
+}
+
 
 def configure(parser: Parser) -> None:
     parser.does(list_agents).set_defaults(project=None, separator="--")
@@ -89,8 +98,12 @@ def print_agents(project: Json) -> None:
             terminal.say(f"{agent['name']} may reach {', '.join(agent['allow'])}")
         if not agent["settings"].get("tools", True):
             terminal.say(f"{agent['name']} has Portside's tools turned off")
-    for problem in (problem for agent in project["agents"] for problem in agent["problems"]):
+    for problem in problems(project):
         terminal.say(f"! {problem}")
+
+
+def problems(project: Json) -> list[str]:
+    return [problem for agent in project["agents"] for problem in agent["problems"]]
 
 
 def _pairs(words: list[str] | None, example: str) -> list[tuple[str, str]] | None:
@@ -163,7 +176,7 @@ def _settings(arguments: Arguments) -> Json:
 
 
 def _limit_problems(agent: Json) -> str:
-    return "".join(f" {each}" for each in agent["problems"] if each.startswith("Nothing limits"))
+    return "".join(f"\n{each}" for each in agent["problems"] if each.startswith("Nothing limits"))
 
 
 def add(arguments: Arguments) -> None:
@@ -186,9 +199,13 @@ def change(arguments: Arguments) -> None:
     api = Api()
     project = api.project(arguments.project)
     agent = api("PATCH", _route(project, arguments), settings)
-    before = {each["name"]: each["allow"] for each in project["agents"]}.get(agent["name"], [])
-    dropped = ", ".join(host for host in before if host not in agent["allow"])
-    done = f"Saved {agent['name']}." + f" No longer allowed: {dropped}" * bool(dropped)
+    before = {each["name"]: each["settings"] for each in project["agents"]}.get(agent["name"], {})
+    done = f"Saved {agent['name']}."
+    for setting, verb in _LISTS.items():
+        kept = agent["settings"][setting] or []
+        if dropped := [each for each in before.get(setting) or [] if each not in kept]:
+            names = (each["command"] if setting == "hooks" else each for each in dropped)
+            done += f"\nNo longer {verb}: {', '.join(names)}"
     terminal.report(arguments.json, agent, done + _limit_problems(agent))
 
 

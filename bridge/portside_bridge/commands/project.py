@@ -4,7 +4,7 @@ from .. import terminal
 from ..api import Api, path, present
 from ..failure import USAGE, Failure
 from ..main import Arguments, Parser
-from .agent import print_agents
+from .agent import print_agents, problems
 
 
 def configure(parser: Parser) -> None:
@@ -80,8 +80,11 @@ def change(arguments: Arguments) -> None:
     )
     if not body:
         raise Failure("Say what to change. See: portside project set --help", USAGE)
-    project = Api()("PATCH", path("projects", arguments.name), body)
-    terminal.report(arguments.json, project, f"Saved {project['name']}.")
+    api = Api()
+    before = api.project(arguments.name)
+    project = api("PATCH", path("projects", before["id"]), body)
+    arisen = (f"\n! {each}" for each in problems(project) if each not in problems(before))
+    terminal.report(arguments.json, project, f"Saved {project['name']}." + "".join(arisen))
 
 
 def remove(arguments: Arguments) -> None:

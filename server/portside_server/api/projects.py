@@ -118,6 +118,8 @@ def agent_view(services: Services, project: Project, agent: Agent) -> AgentView:
         model.provider = access.provider.name if access.provider else None
         model.account = access.account.name if access.account else None
         model.model = access.model(settings)
+        if access.passed_over:
+            problems.append(f"{agent.name} has no provider. {access.passed_over}")
     problems += [
         f"{variable} holds a stand-in that works nowhere, since the secret {each.secret} names no "
         f"host. Add one to it, or give it raw: {variable}={each.secret}:raw"
@@ -222,7 +224,11 @@ async def change_agent(call: Call, project: str, agent: str, body: AgentChanges)
     await _meet_podman(services, body.sandbox or services.agents.get(found, agent).settings.sandbox)
     before = services.agents.get(found, agent)
     settings = msgspec.structs.replace(before.settings, **given(body))
-    after = services.agents.save(found, before.name, settings)
+    default = services.agents.default(found).name
+    with services.database:
+        after = services.agents.save(found, before.name, settings)
+        if services.agents.default(found).name != default:  # a harness moves up with its settings
+            found = services.projects.edit(found, default_agent=default)
     services.sessions.decide_waiting()
     services.network.settings_changed()
     if before.settings.network == "open" != settings.network:  # they share this machine's

@@ -145,7 +145,8 @@ class Agents:
 
     def default(self, project: Project | None) -> Agent:
         chosen = project and project.default_agent and self.find(project, project.default_agent)
-        return chosen or self.all(project)[0]
+        # The shell would run an English prompt as a command.
+        return chosen or min(self.all(project), key=lambda agent: agent.name.lower() == "shell")
 
     def find(self, project: Project | None, name: str) -> Agent | None:
         name = name.strip().lower()

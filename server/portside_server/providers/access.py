@@ -21,6 +21,7 @@ class Access(msgspec.Struct, frozen=True):
     provider: Provider | None = None
     protocol: str = ""
     account: Account | None = None
+    passed_over: str = ""  # why a provider that would fit was not chosen
 
     @property
     def reference(self) -> SecretRef | None:
@@ -101,13 +102,13 @@ class ModelAccess:
         harness: Harness | None,
         access: Access,
     ) -> Access:
-        if not (harness and access.provider):
+        if not (harness and (access.provider or access.passed_over)):
             return access
         if project and agent and not settings.provider and self._sandboxed(settings):
             inside = self._home.agent(project.folder, agent, sandboxed=True)
             if any(os.path.lexists(inside / each) for each in harness.logins):
                 return Access()  # it was signed in inside its sandbox
-        if harness.needs_model and not access.model(settings):
+        if access.provider and harness.needs_model and not access.model(settings):
             name = access.provider.name
             raise Invalid(
                 f"{harness.title} must be told which model of the provider {name} to use. Name one "
@@ -159,13 +160,15 @@ class ModelAccess:
                 return Access(account=account)
         if (sees_home and harness.signed_in) or settings.secrets.keys() & harness.credentials:
             return Access()
+        passed_over = ""
         for provider in self._providers.all():
             try:
                 if not provider.managed:  # one that costs by the hour is used only when named
                     return _through(provider, harness, project)
-            except Invalid:
-                continue
-        return Access()
+            except Invalid as objection:
+                if provider.file.endpoints.keys() & harness.protocols:
+                    passed_over = passed_over or objection.detail
+        return Access(passed_over=passed_over)
 
     def users(self) -> Users:
         """Also the agents that name a provider or an account, and cannot use it."""
@@ -204,7 +207,8 @@ def _through(provider: Provider, harness: Harness, project: Project | None) -> A
         place = project.name if project else "this folder"
         raise Invalid(
             f"The provider {name} serves only {serves}, and {place} {has}. "
-            "Choose another provider, or change one of the contexts.",
+            "Choose another provider, or change one of the contexts. To have it serve every "
+            f"project: portside provider set {name} --context any",
             field="provider",
         )
     for protocol in harness.protocols:

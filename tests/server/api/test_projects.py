@@ -2,6 +2,7 @@ import json
 import shlex
 
 from tests.support.daemon import SCRIPTED_AGENT
+from tests.support.harness import write_harness
 
 
 def names(listed):
@@ -105,3 +106,17 @@ def test_removing_a_harnesss_settings_leaves_the_harness(daemon):
     daemon.api("DELETE", route)
     assert daemon.api("GET", "/projects/demo")["agents"][1]["permissions"] == "ask"
     assert "no settings to remove" in daemon.refused(409, "DELETE", route)
+
+
+def test_settings_do_not_make_an_agent_the_default(home):
+    def default():
+        return home.api("GET", "/projects/demo")["defaultAgent"]
+
+    home.start().add_project("demo")
+    home.api("PATCH", "/projects/demo/agents/shell", {"permissions": "bypass"})
+    assert default() == "shell"
+    for name in ("first", "second"):
+        write_harness(home, name=name)
+    assert default() == "first"
+    home.api("PATCH", "/projects/demo/agents/second", {"permissions": "bypass"})
+    assert default() == "first"
