@@ -1,3 +1,4 @@
+import argparse
 import os
 from urllib.parse import quote
 
@@ -12,6 +13,7 @@ def configure(parser: Parser) -> None:
     parser.verb("list", "each secret's source, users and hosts; never its value", list_secrets)
     setting = parser.verb("set", "store a value from a hidden prompt or stdin", set_secret)
     setting.add_argument("path", metavar="PATH", help="such as github/token")
+    setting.add_argument("value", nargs="*", help=argparse.SUPPRESS)
     setting.add_argument("--host", action="append", metavar="HOST[:PORT]", help="where it is used")
     setting.add_argument("--description", metavar="TEXT")
     source = setting.add_mutually_exclusive_group()
@@ -62,6 +64,12 @@ def list_secrets(arguments: Arguments) -> None:
 def set_secret(arguments: Arguments) -> None:
     from .. import hidden
 
+    if arguments.value:
+        raise Failure(
+            "A value is not taken on the command line, where other programs and your history "
+            "see it. Leave it out to be asked for it, or pipe it in.",
+            USAGE,
+        )
     api = Api()
     body = present(
         env=arguments.env,

@@ -119,6 +119,7 @@ class Secrets:
             changed |= {"source": "stored", "reference": b"[]", "sealed": sealed}
         elif origin:
             reference = wire.dumps(_check_reference(origin))
+            await self._check_replacement(path, origin)
             changed |= {"source": origin.source, "reference": reference, "sealed": None}
         elif self._row(path) is None:
             raise Invalid("A new secret needs a value, or a source for one.", field="value")
@@ -137,6 +138,17 @@ class Secrets:
                     self._inbox.fulfil(card, "Entered", by)
                 self._database.after_commit(lambda: self._settled(_ref(path), None))
         return self.get(path)
+
+    async def _check_replacement(self, path: str, origin: Origin) -> None:
+        """A stored value cannot be read back, so it gives way only to a source that works."""
+        if (row := self._row(path)) and row["sealed"]:
+            try:
+                values.clean(await _fetch(origin.source, _check_reference(origin)))
+            except Problem as problem:
+                raise Conflict(
+                    f"{problem.detail} So {path} keeps its stored value. Mend that, and try again.",
+                    field=origin.source,
+                ) from None
 
     def remove(self, path: str) -> list[str]:
         """Also everything below it. Returns the paths."""
@@ -283,7 +295,9 @@ def _check_reference(origin: Origin) -> list[str]:
 
 async def _fetch(source: Source, reference: list[str]) -> str:
     if source == "env":
-        return os.environ[reference[0]]
+        if not (value := os.environ.get(reference[0])):
+            raise Conflict(f"The daemon was started without the variable {reference[0]}.")
+        return value
     if source == "file":
         data = _read(os.path.expanduser(reference[0]))
     else:

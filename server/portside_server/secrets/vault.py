@@ -102,8 +102,8 @@ class Vault:
             return None
         raise Conflict(
             f"The master key in {self.place} {why or 'is not the one that sealed the secrets'}"
-            ", so they can be neither used nor changed. Nothing was overwritten. Put the key "
-            "back; or, if it is lost for good, drop the stored values and enter them again: "
+            ", so stored values can be neither used nor changed. Nothing was overwritten. Put the "
+            "key back; or, if it is lost for good, drop the stored values and enter them again: "
             "portside secret reset"
         )
 

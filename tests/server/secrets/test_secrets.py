@@ -52,6 +52,23 @@ def test_a_value_comes_from_a_variable_a_file_or_a_command(home):
     assert "exited with status 3: vault is locked" in home.cli_error(1, "run", user, "hello")
 
 
+def test_a_stored_value_does_not_give_way_to_a_source_that_has_none(daemon):
+    daemon.cli("secret", "set", "github/token", stdin=KEY)
+    for source in (("--env", "MISTYPED"), ("--file", "absent.txt"), ("--", "absent")):
+        said = daemon.cli_error(2, "secret", "set", "github/token", *source)
+        assert source[1] in said and "keeps its stored value" in said
+    said = daemon.cli_error(2, "secret", "set", "github/token", "made-up-on-the-line")
+    assert "pipe it in" in said and "made-up-on-the-line" not in said
+    assert given(daemon, "TOKEN", user_of(daemon)) == KEY
+    daemon.cli("secret", "set", "github/token", "--", "echo", "from a command")
+    assert given(daemon, "TOKEN", "user") == "from a command"
+
+
+def test_replacing_an_agents_secrets_names_those_that_it_loses(daemon):
+    said = daemon.cli("agent", "set", user_of(daemon), "--secret", "OTHER=npm/token")
+    assert said == "Saved user.\nNo longer given: TOKEN\n"
+
+
 def test_the_list_says_source_users_hosts_and_who_can_read(daemon):
     words = ("--host", "API.GitHub.com", "--description", "For the bot")
     daemon.cli("secret", "set", "github/token", *words, stdin=KEY)
