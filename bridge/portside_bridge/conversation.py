@@ -9,10 +9,10 @@ import termios
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import cards, terminal
-from .failure import USAGE, Failure
+from .failure import UNEXPECTED, USAGE, Failure, Unreachable
 from .link import Link
 
 Json = dict[str, Any]
@@ -20,12 +20,25 @@ Json = dict[str, Any]
 _KEYS = {"y": "allow_once", "a": "allow_always", "n": "reject_once"}
 _NOTE = "\n\n**Portside:** "  # how the daemon marks its own words for an editor
 _USAGE_ERRORS = (-32600, -32602, -32002)
+_AUTH_REQUIRED = -32000
+
+
+class Refused(Failure):
+    """The error that a request ended in."""
+
+    def __init__(self, error: Json) -> None:
+        super().__init__(_explain(error), USAGE if error["code"] in _USAGE_ERRORS else UNEXPECTED)
+        self.needs_sign_in = error["code"] == _AUTH_REQUIRED
+
+
+class _Remark(NamedTuple):
+    text: str
 
 
 class Conversation:
     def __init__(self, path: str, *, start: bool, quiet: bool = False) -> None:
-        self._events: queue.SimpleQueue[Json | str | Failure | None] = queue.SimpleQueue()
-        self._link = Link(path, self._received, start=start)
+        self._events: queue.SimpleQueue[Json | str | _Remark | Failure | None] = queue.SimpleQueue()
+        self._link = Link(path, self._received, start=start, on_away=self._away)
         self._ids = itertools.count(1)
         self._quiet = quiet
         self._mid_line = False
@@ -85,7 +98,7 @@ class Conversation:
         reply = self._replies.pop(request_id)
         self.end_line()
         if error := reply.get("error"):
-            raise Failure(_explain(error), USAGE if error["code"] in _USAGE_ERRORS else 1)
+            raise Refused(error)
         return dict(reply["result"])
 
     def until(self, reached: Callable[[], bool]) -> None:
@@ -95,6 +108,8 @@ class Conversation:
                 raise event
             if event is None:
                 self.input_ended, self.at_keyboard = True, False
+            elif isinstance(event, _Remark):
+                self.aside(event.text, "yellow")
             elif isinstance(event, str):
                 self._typed(event)
             else:
@@ -117,6 +132,10 @@ class Conversation:
     def _received(self, lines: bytes) -> None:
         for line in lines.split(b"\n")[:-1]:
             self._events.put(json.loads(line))
+
+    def _away(self, failure: Unreachable | None) -> None:
+        waits = f"{failure}\nNothing is lost. This goes on when the daemon is back."
+        self._events.put(_Remark(waits if failure else "The daemon is back."))
 
     def _listen(self) -> None:
         try:

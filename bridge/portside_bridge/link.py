@@ -19,6 +19,7 @@ from .websocket import WebSocket
 PROTOCOL = "portside.v1"
 # How long a request that the daemon has never seen may wait for it to come back.
 PATIENCE_SECONDS = 20.0
+_UNNOTICED_SECONDS = 2.0  # a restart takes less
 
 
 def error_line(request_id: object, message: str, code: int = -32603) -> bytes:
@@ -47,8 +48,16 @@ class Side(Protocol):
 
 class Link:
     def __init__(
-        self, path: str, deliver: Callable[[bytes], None], *, start: bool, side: Side | None = None
+        self,
+        path: str,
+        deliver: Callable[[bytes], None],
+        *,
+        start: bool,
+        side: Side | None = None,
+        on_away: Callable[[Unreachable | None], None] = lambda _: None,
     ) -> None:
+        """`on_away` is told why the daemon has been gone for a while, and None once it is back."""
+        self._on_away = on_away
         self._side = side
         self._path = f"{path}{'&' if '?' in path else '?'}client={os.urandom(8).hex()}"
         self._deliver = deliver
@@ -117,13 +126,17 @@ class Link:
 
     def _reconnect(self) -> None:
         """Never starts a daemon: that would undo `portside daemon stop`."""
-        delay = 0.02
+        delay, lost_at, has_told = 0.02, time.monotonic(), False
         while True:
             time.sleep(delay)
             delay = min(delay * 1.3, 1.0)
             try:
-                return self._connect(start=False)
+                self._connect(start=False)
+                return self._on_away(None) if has_told else None
             except Unreachable as failure:
+                if not has_told and time.monotonic() - lost_at > _UNNOTICED_SECONDS:
+                    has_told = True
+                    self._on_away(failure)
                 overdue = time.monotonic() - PATIENCE_SECONDS
                 with self._order:
                     late = [number for number, since in self._unsent.items() if since < overdue]

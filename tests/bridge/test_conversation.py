@@ -61,6 +61,17 @@ def test_control_c_cancels_the_turn(daemon):
     assert "cancelled" in person.screen and daemon.waiting() == []
 
 
+def test_run_says_that_it_waits_for_a_daemon_that_is_gone(daemon):
+    person = daemon.terminal("run", "coder", script({"say": "One"}, {"wait": "go"}, {"say": "Two"}))
+    person.expect("One")
+    daemon.kill()
+    person.expect("Start it with: portside ui")
+    (daemon.folder / "go").touch()
+    daemon.start()
+    assert person.wait() == 0
+    assert "The daemon is back." in person.screen and "Two" in person.screen
+
+
 def test_only_the_agents_clean_words_go_to_stdout(daemon):
     chunk = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "two"}}
     steps = script({"think": "Hmm"}, {"say": "\x1b[2Jone "}, {"update": chunk | {"_meta": None}})

@@ -1,10 +1,11 @@
 import argparse
+import contextlib
 import os
 import sys
 
 from .. import terminal
 from ..api import Api, path
-from ..conversation import Conversation
+from ..conversation import Conversation, Refused
 from ..failure import INTERRUPTED, UNEXPECTED, USAGE, Failure
 from ..main import Arguments, Parser
 from .acp import route
@@ -26,6 +27,29 @@ def run(arguments: Arguments) -> int:
     if not text.strip():
         raise Failure("The prompt is empty. Say what the agent should do.", USAGE)
     talk = Conversation(route(arguments.agent), start=True, quiet=arguments.json)
+    try:
+        return _take_turn(talk, text, arguments)
+    except Refused as refusal:
+        if talk.session or refusal.needs_sign_in:
+            raise Failure(f"{refusal}{_advice(talk, arguments.agent)}", refusal.code) from None
+        raise
+
+
+def _advice(talk: Conversation, agent: str) -> str:
+    """An agent that needs a sign-in tells of its own terminal UI. The inbox knows what works."""
+    with contextlib.suppress(Failure):
+        for item in Api()("GET", "/inbox", view="unread", kind="notice", limit=10):
+            sender = item["source"], item["name"].lower(), item.get("sessionId") or ""
+            if (
+                sender == ("agent", agent.lower(), talk.session)
+                and item.get("status") == "attention"
+            ):
+                first_paragraph = item["summary"].partition("\n\n")[0]
+                return f"\n{item['title']}. {first_paragraph}"
+    return ""
+
+
+def _take_turn(talk: Conversation, text: str, arguments: Arguments) -> int:
     asked = arguments.worktree
     meta = {} if asked is None else {"_meta": {"portside": {"worktree": asked}}}
     talk.session = talk.call("session/new", cwd=os.getcwd(), mcpServers=[], **meta)["sessionId"]
@@ -40,6 +64,7 @@ def run(arguments: Arguments) -> int:
     try:
         reason = talk.result(turn).get("stopReason")
     except KeyboardInterrupt:
+        talk.aside("Cancelling. To leave without waiting for that, press Ctrl-C again.")
         talk.cancel()
         reason, code = talk.result(turn).get("stopReason"), INTERRUPTED
     if arguments.json:
