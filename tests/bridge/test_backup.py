@@ -148,7 +148,9 @@ def test_work_in_worktrees_outlasts_a_restore_and_can_be_reviewed(home):
     daemon.sql(set_status, "draft", b"{}")
     file = daemon.cli_json("backup", str(daemon.root))["file"]
     daemon.sql(set_status, "stopped", b"{}")
-    daemon.cli("restore", file, "--yes")
+    later = work(daemon, "echo work > later")
+    said = daemon.cli("restore", file, "--yes")
+    assert f"worktrees/{later}" in said and f"worktrees/{starting}" in said and known not in said
     until(lambda: len(daemon.sql("SELECT id FROM sessions")) == 2, "the draft's end")
     assert (daemon.home / "worktrees" / starting / "starting").exists()
     for session, path in ((known, "known"), (plain, "notes.txt")):

@@ -47,6 +47,12 @@ def restore(arguments: Arguments) -> None:
         f"Restored {backups.contents(manifest)}. What was here before is in {manifest['kept']}.",
         "Open requests were withdrawn, and automations are paused until you resume them.",
     ]
+    if left := manifest["worktreesLeft"]:
+        lines.append(
+            "The backup has no session for these worktrees, whose work may be uncommitted. To keep "
+            "it, commit there and merge that branch. Then: git worktree remove -f -f FOLDER"
+        )
+        lines += [f"  {folder}" for folder in left]
     if not manifest["secretsOpen"]:
         lines.append(
             "The stored secrets do not open here, without the master key that sealed them. Put "

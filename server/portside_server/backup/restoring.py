@@ -81,7 +81,10 @@ def restore(home: Home, file: Path) -> Json:
         ]
         secrets_open = manifest["hasKey"] or _has_key_for(folder / DATABASE, home)
         _swap(moves, kept)
-    return manifest | {"kept": str(kept), "secretsOpen": secrets_open}
+    sql = "SELECT name FROM sessions JOIN progress USING (id) WHERE status != 'draft'"
+    known = _query(home.database, sql)
+    left = [str(each) for each in sorted(home.state.glob("worktrees/*")) if each.name not in known]
+    return manifest | {"kept": str(kept), "secretsOpen": secrets_open, "worktreesLeft": left}
 
 
 def _has_key_for(restored: Path, home: Home) -> bool:

@@ -45,7 +45,7 @@ def _damaged(path: Path, error: sqlite3.Error) -> StorageFailed:
         )
     return StorageFailed(
         f"{path} cannot be opened: {error}. It was left as it is. "
-        "Restore a copy, or move it away to start empty."
+        "Restore a copy with `portside restore FILE`, or move it away to start empty."
     )
 
 
@@ -181,7 +181,8 @@ class Database:
         if not self._damage and _is(error, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             self._damage = (
                 f"{self.path} is damaged: {error}. Nothing more is written to it. "
-                "Stop the daemon, then restore a copy, or move it away to start empty."
+                "Restore a copy with `portside restore FILE`, or stop the daemon and move it away "
+                "to start empty."
             )
             logger.error("%s", self._damage)
             self._connection.execute("PRAGMA query_only = ON")
