@@ -94,7 +94,9 @@ def _plan(arguments: Arguments) -> Json:
 
 def _saved(arguments: Arguments, each: Json) -> None:
     coming = f" Next: {_next(each)}." if each["nextRuns"] or each["paused"] else ""
-    terminal.report(arguments.json, each, f"{each['name']}: {_when(each)}.{coming}")
+    terminal.report(
+        arguments.json, each, f"{each['name']} in {each['project']}: {_when(each)}.{coming}"
+    )
 
 
 def add(arguments: Arguments) -> None:

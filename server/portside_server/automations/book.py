@@ -50,10 +50,14 @@ class Book:
         return next(iter(self._where("id = ?", automation)), None)
 
     def add(self, name: str, project: str, plan: Plan) -> Automation:
-        if self._where("name = ?", name):
+        sql = "SELECT name FROM projects WHERE id = ?"
+        for other in self._where("name = ?", name):
+            way_on = f"Choose another, or change that one with: portside automation set {name}"
+            if other.project != project:
+                way_on = "Names are shared by all projects, so choose another."
             raise Conflict(
-                f"There is an automation named '{name}' already. Choose another name, or change "
-                f"that one with: portside automation set {name}",
+                f"The project {self._database.value(sql, other.project)} has an automation with "
+                f"the name '{name}' already. {way_on}",
                 field="name",
             )
         with self._database:

@@ -198,3 +198,12 @@ def test_a_run_waits_for_room_among_the_working_agents(daemon):
     daemon.cli("automation", "run", "late", "--no-wait")
     daemon.sql("UPDATE progress SET status = 'stopped'")
     assert ended(daemon, "late", 2)[0]["state"] == "succeeded"
+
+
+def test_a_name_that_another_project_has_is_refused_with_that_projects_name(daemon):
+    words = ("automation", "add", "tests", "--on", "turn-ended")
+    assert daemon.cli(*words, "--", "true").startswith("tests in demo: ")
+    assert "automation set tests" in daemon.cli_error(2, *words, "--", "true")
+    daemon.add_project("site")
+    said = daemon.cli_error(2, *words, "--project", "site", "--", "true")
+    assert "The project demo has" in said and "automation set" not in said
