@@ -13,7 +13,7 @@ import msgspec
 
 from . import searchpath
 from .errors import Problem
-from .projects import AgentSettings, Harnesses
+from .projects import AgentSettings, Harness, Harnesses
 from .sandbox.bwrap import Bubblewrap
 from .sandbox.engine import LIMITS_NEED, Podman
 from .settings import Home, Settings
@@ -176,11 +176,17 @@ def _place(command: list[str]) -> str:
     return searchpath.agents_program(command[0]) or "" if command else "built in"
 
 
+def _put(harness: Harness) -> str:
+    return f"put {harness.command[0]} on the PATH, or correct `command` in its harness file."
+
+
 def _harnesses(harnesses: Harnesses) -> list[Check]:
     return [
         Check(name, "ok", _place(harness.command))
         if harness.found
-        else Check(name, "warning", "not on the PATH", f"To use it: {harness.install}")
+        else Check(
+            name, "warning", "not on the PATH", f"To use it: {harness.install or _put(harness)}"
+        )
         for name, harness in harnesses.all.items()
     ] + [Check(name, "failed", problem) for name, problem in harnesses.broken.items()]
 

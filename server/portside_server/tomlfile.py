@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 
@@ -73,14 +73,27 @@ def read(path: Path, shape: type[Shape], *, distinct: bool = False) -> Shape:
     try:
         return msgspec.convert(values, shape, strict=False)
     except msgspec.ValidationError as error:
-        raise Invalid(f"{path}: {str(error).replace('$.', '')}. {_fix(error)}") from None
+        at = re.search(r"at `\$\.(\w+)", str(error))
+        field = at[1] if at else ""
+        place = next((_place(path, text, each) for each in table if _key(each) == field), path)
+        fix = _fix(error, get_type_hints(shape).get(field))
+        raise Invalid(f"{place}: {str(error).replace('$.', '')}. {fix}") from None
 
 
 def _key(written: str) -> str:
     return written.strip().lower().replace("-", "_")
 
 
-def _fix(error: msgspec.ValidationError) -> str:
+def _choices(kind: object) -> list[str]:
+    """Those of a Literal, also inside a list or as a table's keys."""
+    if isinstance(kind, str):
+        return [kind] * bool(kind)
+    return [choice for inner in get_args(kind) for choice in _choices(inner)]
+
+
+def _fix(error: msgspec.ValidationError, kind: object) -> str:
+    if str(error).startswith("Invalid enum value") and (choices := _choices(kind)):
+        return f"The choices are: {', '.join(choices)}."
     if re.match(r"Expected `str`, got `(int|float)`", str(error)):
         return "Put that value in double quotes."
     if re.match(r"Expected `(int|float)`, got `str`", str(error)):

@@ -64,7 +64,26 @@ def _read(path: Path) -> Harness:
     for name in map(PurePosixPath, (*harness.handover.files, *harness.shared)):
         if name.is_absolute() or ".." in name.parts or not name.name:
             raise Invalid(f"{path}: the file '{name}' must be a relative path, with no '..'.")
+    if path.parent != BUILT_IN:
+        _check_templates(path, harness.handover)
     return msgspec.structs.replace(harness, title=harness.title or path.stem)
+
+
+def is_template(text: str) -> bool:
+    return "{{" in text or "{%" in text
+
+
+def _check_templates(path: Path, handover: Handover) -> None:
+    for text in filter(
+        is_template, (*handover.args, *handover.env.values(), *handover.files.values())
+    ):
+        import jinja2
+
+        try:
+            jinja2.Environment().from_string(text)
+        except (jinja2.TemplateSyntaxError, RecursionError) as error:
+            cause = str(error).rstrip(".")
+            raise Invalid(f"{path}: correct the template {text[:80]!r}. {cause}.") from None
 
 
 class Harnesses:

@@ -6,6 +6,7 @@ import msgspec
 
 from ..errors import AgentFailed
 from ..projects import AgentSettings, Harness
+from ..projects.harness import is_template
 from ..providers import Access
 
 # Most agents refuse to start with no key, also for a server that wants none.
@@ -34,7 +35,7 @@ def fill(
     private = {"key": (secret or _NO_KEY) if provider else "", "token": "" if provider else secret}
 
     def render(template: str, **extra: str) -> str:
-        if "{{" not in template and "{%" not in template:
+        if not is_template(template):
             return template
         import jinja2
 
@@ -44,7 +45,8 @@ def fill(
         except (jinja2.TemplateError, TypeError, ValueError) as error:
             raise AgentFailed(
                 f"The handover in the harness file {settings.harness}.toml cannot be filled in: "
-                f"{error}. Correct it; `key` and `token` exist only under [handover.env]."
+                f"{error}. Correct it. Templates have {', '.join(known)}; `key` and `token` exist "
+                "only under [handover.env]."
             ) from None
 
     files = {path: render(template) for path, template in templates.files.items()}

@@ -247,10 +247,13 @@ class Launcher:
             return [name, *command[1:]]
         path = searchpath.agents_program(os.path.join(folder, name) if os.sep in name else name)
         if path is None:
-            if harness.install and not agent.settings.command:
+            if agent.settings.command or (instead and not harness.install):
+                advice = f"Edit the agent, or run: portside agent set {agent.name} -- COMMAND"
+            elif harness.install:
                 advice = f"Install it with: {harness.install}"
             else:
-                advice = f"Edit the agent, or run: portside agent set {agent.name} -- COMMAND"
+                file = self._harnesses.folder / f"{agent.settings.harness}.toml"
+                advice = f"Install it, or correct `command` in {file}."
             place = "is missing or not executable" if os.sep in name else "is not on the PATH"
             raise AgentFailed(
                 f"The agent {agent.name} runs '{command[0]}', which {place}. {advice}"
@@ -275,6 +278,9 @@ class Launcher:
                 f"`{' '.join(harness.setup_token)}`, and store it with "
                 f"`portside secret set {access.secret}`."
             )
+        return f"{access.passed_over}\n\n{self._login_advice(agent, harness)}".lstrip()
+
+    def _login_advice(self, agent: Agent, harness: Harness) -> str:
         if self._sandboxes.expected(agent.settings):
             token = ", keep a token with `portside account add NAME`" * bool(harness.setup_token)
             return (

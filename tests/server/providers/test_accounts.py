@@ -1,5 +1,7 @@
 """Accounts, sign-in cards, and people's own harness files."""
 
+import json
+
 import pytest
 
 from tests.support.harness import FILE, KEY, add_provider, environment, report, spent, write_harness
@@ -53,6 +55,47 @@ def test_an_agent_that_needs_a_sign_in_raises_a_card_that_says_how(daemon):
     )
     card = sign_in_card(daemon)
     assert card["status"] == "attention" and "Run `scripted login`." in card["summary"]
+
+
+def test_run_prints_that_advice_after_the_agents_own_words(daemon):
+    refused = json.dumps([{"fail": {"code": -32000, "message": "Please run /login"}}])
+    said = daemon.cli_error(1, "run", "scripted", refused)
+    assert "Please run /login\nscripted needs you to sign in. Run `scripted login`." in said
+    assert "sign in" not in daemon.cli_error(1, "run", "scripted", json.dumps([{"exit": 1}]))
+    write_harness(daemon, FILE + '[handover]\nargs = ["--needs-sign-in"]')
+    assert "Run `scripted login`." in daemon.cli_error(1, "run", "scripted", "hello")
+
+
+def test_a_context_that_takes_an_agents_provider_away_is_named(daemon):
+    add_provider(daemon)
+    said = daemon.cli("project", "set", "demo", "--context", "Work")
+    assert "! scripted has no provider. The provider acme serves only projects with no" in said
+    assert daemon.cli("project", "set", "demo", "--description", "A shop") == "Saved demo.\n"
+    refused = json.dumps([{"fail": {"code": -32000, "message": "Not logged in"}}])
+    assert "demo has the context Work" in daemon.cli_error(1, "run", "scripted", refused)
+    daemon.cli("provider", "set", "acme", "--context", "any")
+    assert "!" not in daemon.cli("agent", "list")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('command = ["a"]\nProtocols = ["openai"]', "line 2: Invalid enum value 'openai'"),
+        ('command = ["a"]\nprotocols = ["openai"]', "anthropic, openai-chat, responses, gemini."),
+        ('command = ["a"]\nhandover.args = ["{% if model %}"]', "correct the template"),
+        ('command = ["absent"]', "put absent on the PATH"),
+    ],
+)
+def test_doctor_says_how_to_mend_a_harness_file(home, text, words):
+    write_harness(home, text)
+    assert words in home.run("doctor").stdout
+
+
+def test_a_slip_that_shows_only_at_the_start_leads_to_the_harness_file(daemon):
+    write_harness(daemon, 'command = ["absent"]')
+    assert "harnesses/scripted.toml" in daemon.cli_error(1, "run", "scripted", "hello")
+    write_harness(daemon, FILE.replace("{{ url }}", "{{ ulr }}"))
+    assert "user_home, url, home" in daemon.cli_error(1, "run", "scripted", "hello")
 
 
 def test_after_a_refused_key_the_next_prompt_has_a_stand_in_for_the_new_one(daemon):
