@@ -1,16 +1,19 @@
 """Calls to /v1."""
 
-import http.client
 import json
 import os
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from . import endpoint
+from .connection import Connection
 from .failure import USAGE, Failure, refusal
 
 Json = dict[str, Any]
+
+_HEADERS = {"Content-Type": "application/json", "User-Agent": "portside", "Connection": "close"}
 
 
 def path(*parts: str) -> str:
@@ -38,28 +41,18 @@ class Api:
     def stream(
         self, method: str, route: str, body: Json | None = None, **query: Any
     ) -> Iterator[bytes]:
-        place = self.endpoint
-        kind = http.client.HTTPSConnection if place.secure else http.client.HTTPConnection
-        connection = kind(place.proxy or place.authority, timeout=180)
-        headers = {
-            "Authorization": f"Bearer {endpoint.token()}",
-            "Content-Type": "application/json",
-            "User-Agent": "portside",
-        }
         search = urlencode(present(**query), errors="replace")
+        target = f"/v1{route}?{search}" if search else f"/v1{route}"
+        content = b"" if body is None else json.dumps(body).encode()
         try:
-            url = f"/v1{route}?{search}" if search else f"/v1{route}"
-            url = f"http://{place.authority}{url}" if place.proxy else url
-            connection.request(method, url, None if body is None else json.dumps(body), headers)
-            reply = connection.getresponse()
-            if reply.status >= 300:
-                raise refusal(reply.status, reply.read())
-            while chunk := reply.read(65536):
-                yield chunk
-        except (OSError, http.client.HTTPException) as error:
-            raise place.unreachable(error) from None
-        finally:
-            connection.close()
+            with closing(Connection(self.endpoint, timeout=180)) as connection:
+                status = connection.ask(method, target, _HEADERS, content)
+                if status >= 300:
+                    raise refusal(status, b"".join(connection.body()))
+                if status != 204:
+                    yield from connection.body()
+        except OSError as error:
+            raise self.endpoint.unreachable(error) from None
 
     def project_here(self) -> Json | None:
         return next(iter(self("GET", "/projects", folder=os.getcwd())), None)

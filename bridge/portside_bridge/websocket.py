@@ -12,13 +12,12 @@ import socket
 import threading
 
 from . import endpoint
+from .connection import Connection
 from .failure import Failure, refusal
 
 _CONTINUATION, _TEXT, _BINARY, _CLOSE, _PING, _PONG = 0x0, 0x1, 0x2, 0x8, 0x9, 0xA
 _FINAL = _MASKED = 0x80
 _ACCEPT_SALT = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-_READ_SIZE = 256 * 1024
-_MAX_REPLY = 64 * 1024
 
 
 def _base64(data: bytes) -> str:
@@ -40,50 +39,26 @@ def _frame(opcode: int, data: bytes) -> bytes:
 class WebSocket:
     def __init__(self, place: endpoint.Endpoint, path: str, subprotocol: str | None = None) -> None:
         self._sending = threading.Lock()
-        headers = {"Host": place.authority, "Authorization": f"Bearer {endpoint.token()}"}
-        if subprotocol:
-            headers["Sec-WebSocket-Protocol"] = subprotocol
         try:
-            self._socket = _connect(place)
+            self._connection = Connection(place, timeout=30)
         except OSError as error:
             raise place.unreachable(error) from None
-        self._incoming = self._socket.makefile("rb", _READ_SIZE)
+        self._socket, self._read = self._connection.socket, self._connection.read
         try:
-            self._upgrade(f"http://{place.authority}" * bool(place.proxy) + path, headers)
+            self._upgrade(path, {"Sec-WebSocket-Protocol": subprotocol} if subprotocol else {})
         except (OSError, Failure) as error:
             self.close()
             raise (error if isinstance(error, Failure) else place.unreachable(error)) from None
         self._socket.settimeout(None)
 
-    def _upgrade(self, path: str, headers: dict[str, str]) -> None:
-        key = _base64(os.urandom(16))
-        lines = [
-            f"GET {path} HTTP/1.1",
-            "Connection: Upgrade",
-            "Upgrade: websocket",
-            "Sec-WebSocket-Version: 13",
-            f"Sec-WebSocket-Key: {key}",
-            *(f"{name}: {value}" for name, value in headers.items()),
-        ]
-        self._socket.sendall("\r\n".join((*lines, "", "")).encode())
-        status, reply = self._read_reply()
+    def _upgrade(self, path: str, more: dict[str, str]) -> None:
+        key, reply = _base64(os.urandom(16)), self._connection.headers
+        headers = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+        status = self._connection.ask("GET", path, headers | {"Sec-WebSocket-Key": key} | more)
         proof = hashlib.sha1(key.encode() + _ACCEPT_SALT, usedforsecurity=False).digest()
         if status != 101 or reply.get("sec-websocket-accept") != _base64(proof):
-            size = reply.get("content-length", "")
-            body = self._incoming.read(min(int(size), _MAX_REPLY)) if size.isdecimal() else b""
-            raise refusal(status, body)
-
-    def _read_reply(self) -> tuple[int, dict[str, str]]:
-        first = self._incoming.readline(_MAX_REPLY)
-        if not first:
-            raise ConnectionError("it closed the connection")
-        if not first.startswith(b"HTTP/1.") or not first[9:12].isdigit():
-            raise ConnectionError("what came back is not HTTP")
-        headers = {}
-        while line := self._incoming.readline(_MAX_REPLY).strip():
-            name, _, value = line.decode("latin-1").partition(":")
-            headers[name.lower()] = value.strip()
-        return int(first[9:12]), headers
+            has_end = "content-length" in reply
+            raise refusal(status, next(self._connection.body(), b"") if has_end else b"")
 
     def send(self, data: bytes) -> None:
         """A broken connection is the reader's to notice."""
@@ -114,13 +89,7 @@ class WebSocket:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         with self._sending:
-            self._incoming.close()
-            self._socket.close()
-
-    def _read(self, size: int) -> bytes:
-        if len(data := self._incoming.read(size)) < size:
-            raise ConnectionError("it closed the connection")
-        return data
+            self._connection.close()
 
     def _reply(self, opcode: int, data: bytes) -> None:
         # Waiting here for a blocked writer could leave both ends waiting for the other.
@@ -129,16 +98,3 @@ class WebSocket:
                 self._socket.sendall(_frame(opcode, data))
             finally:
                 self._sending.release()
-
-
-def _connect(place: endpoint.Endpoint) -> socket.socket:
-    # A host given as text would load the IDNA codec, which an ASCII name does not need.
-    name, _, port = (place.proxy or f"{place.host}:{place.port}").rpartition(":")
-    host = name.encode("ascii" if name.isascii() else "idna")
-    connection = socket.create_connection((host, int(port)), timeout=30)  # type: ignore[arg-type]
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if not place.secure:
-        return connection
-    import ssl
-
-    return ssl.create_default_context().wrap_socket(connection, server_hostname=place.host)
