@@ -65,6 +65,11 @@ class Protocol(WebSocketsSansIOProtocol):
         super().connection_lost(exc)
         self._drained()  # what waits for room would otherwise never see the end
 
+    def shutdown(self) -> None:
+        """uvicorn's raises for a socket that its client has just closed, and ends the daemon."""
+        if not self.transport.is_closing():
+            super().shutdown()
+
     async def send(self, message: Any) -> None:
         self._outlet.closed |= message["type"] == "websocket.close"
         await super().send(message)

@@ -9,6 +9,7 @@ import segno
 from hypothesis import given
 from hypothesis import strategies as st
 from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.frames import Frame, Opcode
 from websockets.sync.client import connect
 
 from portside_server.errors import Invalid
@@ -49,6 +50,18 @@ def websocket(address, path, headers, tls=None):
         connect(url, sock=line, ssl=tls, additional_headers=headers, proxy=None) as opened,
     ):
         yield opened
+
+
+def half_close(line, headers):
+    """Opens and closes a WebSocket, and leaves the daemon waiting for the end of TLS."""
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+    upgrade |= headers | {"Sec-WebSocket-Key": "A" * 22 + "=="}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in upgrade.items())
+    line.sendall(f"GET /v1/changes HTTP/1.1\r\n{lines}\r\n".encode())
+    assert b" 101 " in line.recv(4096)
+    line.sendall(Frame(Opcode.CLOSE, b"").serialize(mask=True))
+    while line.recv(4096):
+        pass
 
 
 def test_a_url_is_written_as_a_browser_writes_its_origin():
@@ -176,10 +189,14 @@ def test_a_second_listener_has_tls_and_serves_only_the_public_url(home):
         device = pair(daemon, outside, there)
         claim = {"Host": f"127.0.0.1:{daemon.port}", "Authorization": f"Bearer {daemon.token}"}
         assert outside.get("/v1/inbox", headers=claim).status_code == 403
-    with websocket(address, "/v1/changes", device, trust) as opened:
+    with (
+        websocket(address, "/v1/changes", device, trust) as opened,
+        trust.wrap_socket(socket.create_connection(address, PATIENCE)) as leaving,
+    ):
         assert opened.recv(PATIENCE)
+        half_close(leaving, device)
         daemon.api("POST", "/daemon/stop")
-    assert daemon.process.wait(PATIENCE) == 0
+        assert daemon.process.wait(PATIENCE) == 0
 
 
 def test_a_wrong_listener_is_refused_and_a_plain_one_needs_the_override(home):
