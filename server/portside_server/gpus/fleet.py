@@ -166,7 +166,7 @@ class Fleet:
         if machine.state is State.BOOTING:
             said = one_line(remote.message, 300) or f"The machine is {power}."
             self._progress(machine, "Waiting for the watchdog." if address else said)
-            has_ended = is_down and power is not Power.LOST
+            has_ended = power is Power.STOPPED
             if not remote.billed and not (has_ended and self._assume_missed_run(machine)):
                 with contextlib.suppress(StorageFailed):  # a full disk must not hide a stall
                     self._ledger.waive_compute(machine.label, now)
@@ -189,8 +189,11 @@ class Fleet:
         is_booting = machine.state is State.BOOTING and machine.wanted is Wanted.RUNNING
         if not (is_booting and was_started and self._now() - seen_at > _AWAY):
             return False
+        action = self._limits.unattended(machine, seen_at)
+        if machine.starts_left and not (action and action.at <= self._now()):
+            return False  # more likely, its start has not taken
         machine.starts_left = 0
-        if action := self._limits.unattended(machine, seen_at):
+        if action:
             machine.stops_at, machine.stops_for = action.at, action.reason
         return True
 

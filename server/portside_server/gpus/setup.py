@@ -201,10 +201,10 @@ class Setup:
         if not self._consents.choose(job, [(machine.offer, quote)], machine):
             self._enter(job, "confirming", _asking(quote))
             return
-        job.machine, job.quote, machine.config = machine.label, quote, job.config
-        if not (job.consent and job.consent.waking):
-            machine.agreed_usd_per_hour = machine.offer.usd_per_hour
-        with self._records.database:
+        with self._records.ordering(job, machine):
+            job.machine, job.quote, machine.config = machine.label, quote, job.config
+            if not (job.consent and job.consent.waking):
+                machine.agreed_usd_per_hour = machine.offer.usd_per_hour
             if machine.wanted is not Wanted.RUNNING:
                 self._life.begin(machine)
             self._records.save(machine)

@@ -110,6 +110,16 @@ def test_a_setup_that_was_refused_for_a_full_disk_rents_nothing_later(simulate):
     assert not simulation.world.made
 
 
+def test_a_restart_that_could_not_be_stored_starts_nothing(simulate):
+    simulation = ready(simulate())
+    simulation.run(HOUR)
+    simulation.set_up(config())
+    with full_disk(simulation), pytest.raises(StorageFailed):
+        asyncio.run(simulation.engine.setup.step(simulation.job))
+    simulation.run(300)
+    assert simulation.job.phase == "failed" and simulation.world.made[0].power is Power.STOPPED
+
+
 @pytest.mark.parametrize("refused", ["allow", "deny", "yes", "another config"])
 @pytest.mark.parametrize("answer", ["allow", "deny"])
 def test_an_order_that_was_refused_for_a_full_disk_leaves_the_card_to_decide(

@@ -53,6 +53,29 @@ def test_a_run_that_began_and_ended_with_the_daemon_away_is_counted(simulate, ru
     assert rented.power is Power.STOPPED
 
 
+def test_a_boot_that_failed_with_the_daemon_away_costs_nothing_and_is_replaced(simulate):
+    simulation = simulate()
+    simulation.world.next_host = {"power": Power.FAILED}
+    simulation.set_up(config())
+    simulation.step()
+    label = simulation.machine.label
+    simulation.world.advance(DAY)
+    simulation.run(until=lambda: not simulation.job.is_running)
+    assert simulation.job.phase == "ready" and list(simulation.world.alive) == ["1"]
+    assert simulation.engine.ledger.of(label, simulation.world.time).compute_usd < 0.001
+
+
+def test_a_start_that_did_not_take_is_asked_again_after_a_short_absence(simulate):
+    simulation = ready(simulate())
+    simulation.run(HOUR)
+    simulation.set_up(config())
+    simulation.run(until=lambda: simulation.world.made[0].power is Power.BOOTING)
+    simulation.world.made[0].power = Power.STOPPED
+    simulation.world.advance(200)
+    simulation.run(until=lambda: not simulation.job.is_running)
+    assert simulation.job.phase == "ready"
+
+
 def test_a_boot_that_stalls_is_given_up_for_the_next_host(simulate):
     simulation = simulate()
     simulation.world.next_host = {"up_at": float("inf"), "progresses": False}
