@@ -239,3 +239,8 @@ def test_a_suspended_daemon_is_named_with_the_way_to_resume_it(daemon):
         assert f"kill -CONT {pid}" in said
     daemon.process.send_signal(signal.SIGCONT)
     assert "is running" in daemon.cli("daemon", "status")
+
+
+def test_a_project_that_is_named_like_anothers_id_is_not_changed_for_it(daemon):
+    daemon.add_project(daemon.api("GET", "/projects/demo")["id"])
+    assert daemon.cli("project", "set", "demo", "--description", "A shop") == "Saved demo.\n"

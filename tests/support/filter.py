@@ -19,7 +19,7 @@ import uvloop
 
 from portside_server.inbox import Answer, Filter, View
 from portside_server.network import Grant, Passage
-from portside_server.projects import AgentSettings
+from portside_server.projects import Agent, AgentSettings
 from portside_server.secrets import Origin
 from portside_server.services import Services
 from portside_server.settings import Home
@@ -107,7 +107,7 @@ class Bench:
 
     def configure(self, **settings):
         settings = msgspec.convert({"command": ["true"], **settings}, AgentSettings)
-        self.do(self.services.agents.save, self.project, "coder", settings)
+        self.do(self.services.agents.change, self.project, Agent("coder", settings), settings)
         self.do(self.network.settings_changed)
 
     def grant(self, *hosts, path="api/key", value=KEY):

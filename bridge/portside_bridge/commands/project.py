@@ -82,7 +82,7 @@ def change(arguments: Arguments) -> None:
         raise Failure("Say what to change. See: portside project set --help", USAGE)
     api = Api()
     before = api.project(arguments.name)
-    project = api("PATCH", path("projects", before["id"]), body)
+    project = api("PATCH", path("projects", before["name"]), body)
     arisen = (f"\n! {each}" for each in problems(project) if each not in problems(before))
     terminal.report(arguments.json, project, f"Saved {project['name']}." + "".join(arisen))
 

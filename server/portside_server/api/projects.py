@@ -224,11 +224,7 @@ async def change_agent(call: Call, project: str, agent: str, body: AgentChanges)
     await _meet_podman(services, body.sandbox or services.agents.get(found, agent).settings.sandbox)
     before = services.agents.get(found, agent)
     settings = msgspec.structs.replace(before.settings, **given(body))
-    default = services.agents.default(found).name
-    with services.database:
-        after = services.agents.save(found, before.name, settings)
-        if services.agents.default(found).name != default:  # a harness moves up with its settings
-            found = services.projects.edit(found, default_agent=default)
+    after = services.agents.change(found, before, settings)
     services.sessions.decide_waiting()
     services.network.settings_changed()
     if before.settings.network == "open" != settings.network:  # they share this machine's

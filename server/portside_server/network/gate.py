@@ -241,7 +241,7 @@ class Gate:
                 f"the allowed hosts of {terms.agent} in a project."
             )
         allow = list(dict.fromkeys([*agent.settings.allow, host]))
-        self._agents.save(project, agent.name, msgspec.structs.replace(agent.settings, allow=allow))
+        self._agents.change(project, agent, msgspec.structs.replace(agent.settings, allow=allow))
 
     def _withdraw_settled(self, terms: Terms) -> None:
         for ref, card in self._inbox.waiting(_SENDER + terms.name).items():

@@ -64,6 +64,10 @@ class AgentSettings(msgspec.Struct, rename="camel", forbid_unknown_fields=True, 
     subagents: dict[str, Subagent] = {}
     skills: list[str] | None = None
 
+    @property
+    def is_shell(self) -> bool:
+        return self.harness == "shell" and not self.command
+
 
 def memory_bytes(size: str) -> int:
     if size.strip() == "0":
@@ -145,8 +149,8 @@ class Agents:
 
     def default(self, project: Project | None) -> Agent:
         chosen = project and project.default_agent and self.find(project, project.default_agent)
-        # The shell would run an English prompt as a command.
-        return chosen or min(self.all(project), key=lambda agent: agent.name.lower() == "shell")
+        # A shell would run an English prompt as a command.
+        return chosen or min(self.all(project), key=lambda agent: agent.settings.is_shell)
 
     def find(self, project: Project | None, name: str) -> Agent | None:
         name = name.strip().lower()
@@ -175,9 +179,18 @@ class Agents:
                 f"change that one with: portside agent set {name}",
                 field="name",
             )
-        return self.save(project, name, settings)
+        return self._save(project, name, settings)
 
-    def save(self, project: Project, name: str, settings: AgentSettings) -> Agent:
+    def change(self, project: Project, agent: Agent, settings: AgentSettings) -> Agent:
+        """A harness that gets settings moves up the list, and must not so become the default."""
+        default = self.default(project).name
+        with self._database:
+            changed = self._save(project, agent.name, settings)
+            if self.default(project).name != default:
+                self._database.update("projects", int(project.id), default_agent=default)
+        return changed
+
+    def _save(self, project: Project, name: str, settings: AgentSettings) -> Agent:
         settings = self._check(name, settings)
         for check in self.checks:
             check(project, settings)

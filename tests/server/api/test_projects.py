@@ -114,6 +114,7 @@ def test_settings_do_not_make_an_agent_the_default(home):
 
     home.start().add_project("demo")
     home.api("PATCH", "/projects/demo/agents/shell", {"permissions": "bypass"})
+    home.api("POST", "/projects/demo/agents", {"name": "sh", "harness": "shell"})
     assert default() == "shell"
     for name in ("first", "second"):
         write_harness(home, name=name)

@@ -52,11 +52,7 @@ async def edit(visit: Visit) -> Page:
     project = next(wanted, projects[0] if projects else None)
     plan = found.plan if found else Plan(cron="0 9 * * mon-fri")
     # A shell takes a prompt for a command, which the form has a field for.
-    agents = [
-        each.name
-        for each in services.agents.all(project)
-        if each.settings.harness != "shell" or each.settings.command
-    ]
+    agents = [each.name for each in services.agents.all(project) if not each.settings.is_shell]
     agent = plan.agent if plan.prompt else services.agents.default(project).name
     context = {
         "name": found and found.name,
