@@ -312,6 +312,8 @@ async def _fetch(source: Source, reference: list[str]) -> str:
 
 
 def _read(path: str) -> bytes:
+    if not os.path.isfile(path):  # opening a pipe would wait for its writer
+        raise Conflict(f"Its file {path} is missing, or is no ordinary file.")
     try:
         with open(path, "rb") as file:
             return file.read(2 * values.MAX_VALUE)

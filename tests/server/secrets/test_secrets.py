@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 import re
 
 import pytest
@@ -54,7 +55,8 @@ def test_a_value_comes_from_a_variable_a_file_or_a_command(home):
 
 def test_a_stored_value_does_not_give_way_to_a_source_that_has_none(daemon):
     daemon.cli("secret", "set", "github/token", stdin=KEY)
-    for source in (("--env", "MISTYPED"), ("--file", "absent.txt"), ("--", "absent")):
+    os.mkfifo(daemon.folder / "pipe")
+    for source in (("--env", "TYPO"), ("--file", "absent"), ("--file", "pipe"), ("--", "absent")):
         said = daemon.cli_error(2, "secret", "set", "github/token", *source)
         assert source[1] in said and "keeps its stored value" in said
     said = daemon.cli_error(2, "secret", "set", "github/token", "made-up-on-the-line")
