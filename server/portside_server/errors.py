@@ -67,6 +67,11 @@ class AgentFailed(Problem):
     status = 502
 
 
+class Stopping(Problem):
+    status = 503
+    code = 3
+
+
 class StorageFailed(Problem):
     status = 507
 

@@ -3,6 +3,7 @@
 Its parameters are the `call`, a `body` and a `query` (each a Struct), and the path's by name.
 """
 
+import asyncio
 import inspect
 import re
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from starlette.routing import Route
 
 from .. import wire
 from ..access import Caller, Role
-from ..errors import Invalid, NotFound, TooLarge, suggest
+from ..errors import Invalid, NotFound, Stopping, TooLarge, suggest
 from ..services import Services
 from . import guard
 
@@ -91,7 +92,15 @@ def mount(operations: list[Operation], services: Services) -> list[Route]:
     def route(path: str, methods: dict[str, Operation]) -> Route:
         async def endpoint(request: Request) -> Response:
             operation = methods["GET" if request.method == "HEAD" else request.method]
-            return await _run(operation, Call(services, request))
+            try:
+                return await _run(operation, Call(services, request))
+            except asyncio.CancelledError:
+                if not ((task := asyncio.current_task()) and task.cancelling()):
+                    raise
+                raise Stopping(
+                    "The daemon stopped before this was finished. Start it with `portside ui`, "
+                    "and look at what was done."
+                ) from None
 
         return Route(path, endpoint, methods=list(methods))
 

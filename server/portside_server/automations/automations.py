@@ -93,9 +93,9 @@ class Automations:
         if not (running := self.book.running(automation)):
             raise Conflict(f"{automation.name} is not running.")
         for run in running:
+            self.book.end(run, "cancelled", f"It was cancelled {by}.")
             if task := self._tasks.get(run.id):
                 task.cancel()
-            self.book.end(run, "cancelled", f"It was cancelled {by}.")
             with contextlib.suppress(Problem):
                 await self._sessions.get(run.session_id or "").stop(by)
 
@@ -212,7 +212,7 @@ class Automations:
         except Invalid as problem:
             raise Invalid(problem.detail, field="timeout") from None
         agent = self._agents.get(project, plan.agent or ("shell" if plan.command else None))
-        if plan.command and (agent.settings.harness != "shell" or agent.settings.command):
+        if plan.command and not agent.settings.is_shell:
             raise Invalid(
                 f"A command runs in the sandbox of a shell agent, and {agent.name} is not one. "
                 "Leave the agent out, or add one with: portside agent add NAME --harness shell",

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from .. import clock
-from ..errors import Conflict, Problem
+from ..errors import Conflict, Problem, StorageFailed
 from ..inbox import Inbox
 from ..sandbox.engine import Podman
 from ..sandbox.kit import Kit, KitInfo
@@ -22,6 +22,7 @@ from .records import KIT, TOOLBOX, Build, BuildPart, BuildState, Image
 from .shelf import Shelf
 
 _UNTOUCHED = "Nothing was switched."
+_RETRY_SECONDS = 2.0
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +59,7 @@ class Queue:
         self._worker: asyncio.Task[None] | None = None
         self._running: asyncio.Task[list[Image]] | None = None
         self._untidy = False
+        self._retries: dict[str, asyncio.TimerHandle] = {}
         self.on_ended: list[Callable[[Build], None]] = []
 
     def recover(self) -> None:
@@ -81,6 +83,8 @@ class Queue:
     def close(self) -> None:
         for task in filter(None, (self._worker, self._running)):
             task.cancel()
+        for retry in self._retries.values():
+            retry.cancel()
 
     async def unwind(self) -> None:
         """Gives a running build a moment to clear up, while the database is still open."""
@@ -144,7 +148,8 @@ class Queue:
         self._untidy |= build.target != KIT
         try:
             images = running.result()
-            with self._database:
+            # Images are switched with their build's end, or not at all. A kit has switched itself.
+            with self._database if images else contextlib.nullcontext():
                 self._shelf.switch(images)
                 self._end(build, BuildState.SUCCEEDED, None)
         except asyncio.CancelledError as cancel:
@@ -226,12 +231,21 @@ class Queue:
             build.error, build.versions = f"{place}{error} {_UNTOUCHED}", {}
             if at:
                 at.state = "failed" if state is BuildState.FAILED else "waiting"
-        with self._database:
-            self._history.save(build)
-            notices.tell(self._inbox, build)
-            for listener in self.on_ended:
-                with contextlib.suppress(Problem):
-                    listener(build)
+        self._store_end(build)
+
+    def _store_end(self, build: Build) -> None:
+        """The queue does not wait for room on the disk: its tidying may be what makes some."""
+        self._retries.pop(build.id, None)
+        try:
+            with self._database:
+                self._history.save(build)
+                notices.tell(self._inbox, build)
+                for listener in self.on_ended:
+                    with contextlib.suppress(Problem):
+                        listener(build)
+        except StorageFailed:
+            later = asyncio.get_running_loop().call_later
+            self._retries[build.id] = later(_RETRY_SECONDS, self._store_end, build)
 
 
 def _has(offered: list[str], target: str) -> bool:

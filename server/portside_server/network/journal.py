@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from datetime import datetime
 
 import msgspec
@@ -122,7 +123,8 @@ class Journal:
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self.flush()
+        with suppress(StorageFailed):  # only counts are lost
+            self.flush()
 
     def _write(self, key: Key, more: _Unwritten) -> None:
         where = "WHERE passage = ? AND host = ? AND verdict = ?"

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from .. import tomlfile
-from ..errors import Conflict, Invalid, NotFound, suggest
+from ..errors import Conflict, Invalid, NotFound, Problem, suggest
 from ..projects import Project
 from ..projects.names import check_name
 from ..secrets import Origin, SecretRef, Secrets, Use, values
@@ -136,10 +136,16 @@ class Providers:
         """Returns the path of the key that went with it. A secret of the owner's own stays."""
         async with self._writing:
             provider = self._written(name)
-            provider.path.unlink()
+            own = _own_secret(provider.name)
+            hidden = provider.path.rename(provider.path.with_name(f".{provider.path.name}"))
+            try:
+                is_released = self._secrets.release(own)
+            except Problem:
+                hidden.rename(provider.path)
+                raise
+            hidden.unlink()
         self._changes.publish(Topic.PROVIDERS)
-        own = _own_secret(provider.name)
-        return own if self._secrets.release(own) else None
+        return own if is_released else None
 
     def _load(self, path: Path) -> Provider:
         """A listing asks for each file many times over, so only new text is parsed."""

@@ -3,7 +3,7 @@
 import contextlib
 import os
 
-from ..errors import Conflict
+from ..errors import Conflict, StorageFailed
 from ..inbox import Inbox
 from ..sessions import Session, Sessions, Status
 from ..text import one_line
@@ -91,6 +91,7 @@ class Endings:
                 f"The session {session.id} has no worktree of its own: its changes are in "
                 f"{record.root} already. Commit them there."
             )
+        self._tracker.save(session, record)  # so that a full disk refuses before git is touched
         return record
 
     async def _as_shown(self, session: Session, revision: str | None) -> tuple[Record, Snapshot]:
@@ -114,6 +115,18 @@ class Endings:
     async def _end(
         self, session: Session, record: Record, shown: Snapshot, ending: Ending, by: str
     ) -> Review:
+        try:
+            await self._close(session, record, shown, ending, by)
+        except StorageFailed:
+            raise StorageFailed(
+                f"The work may have been {ending}, but that could not be stored. Check the free "
+                "space, and see with git what was done. To finish, discard the worktree."
+            ) from None
+        return await self._tracker.view(session, record, shown)
+
+    async def _close(
+        self, session: Session, record: Record, shown: Snapshot, ending: Ending, by: str
+    ) -> None:
         await self._sessions.stop_in(str(session.worktree), f"as its worktree was {ending}")
         if ending != "discarded":
             own = await self._tracker.git(session, str(session.worktree))
@@ -126,7 +139,6 @@ class Endings:
         await self._remove(session, record, ending, unmerged_too=ending == "discarded")
         cards.withdraw(self._inbox, session)
         session.note(f"{cards.outcome(record)} {by}.", "info")
-        return await self._tracker.view(session, record, shown)
 
     async def _remove(
         self, session: Session, record: Record, ending: Ending, *, unmerged_too: bool

@@ -86,6 +86,7 @@ class Sessions:
         self._loaded: WeakValueDictionary[int, Session] = WeakValueDictionary()
         self._running: set[Session] = set()
         self._chores = Chores()
+        self._closed = False
         self._folding = Folding(self._chores)
         inbox.listen(TOPIC, self._answered)
 
@@ -113,6 +114,7 @@ class Sessions:
 
     def close(self) -> None:
         """The agents run on."""
+        self._closed = True
         self._chores.close()
         for session in self._running:
             session.runner.disconnect()
@@ -207,8 +209,8 @@ class Sessions:
         return session
 
     def discard(self, session: Session) -> None:
-        """Deletes it, if it is still a draft."""
-        if session.state.status is Status.DRAFT and not session.deleted:
+        """Deletes it, if it is still a draft. One left at the daemon's end falls to the next."""
+        if session.state.status is Status.DRAFT and not (session.deleted or self._closed):
             session.discarded = True
             with self._database:
                 self._database.update("sessions", session.row_id, opened_by=None)
@@ -219,18 +221,19 @@ class Sessions:
         if session.owns_worktree and session.state.status is not Status.DRAFT:
             await self._reviewer().check_deletable(session)
         session.discarded = True
-        while not session.deleted and session.state.phase is not Phase.STOPPED:
-            await session.stop(by)
-        if session.owns_worktree and not session.deleted:
-            try:
+        try:
+            while not session.deleted and session.state.phase is not Phase.STOPPED:
+                await session.stop(by)
+            if session.owns_worktree and not session.deleted:
                 await self._reviewer().release(session)
-            except Problem:
-                session.discarded = False
-                raise
-        if not session.deleted:
+            if session.deleted:
+                return
             self._launcher.network.forget(session.id)
             session.erase()
-            await self._clear(session.row_id, session.files)
+        except Problem:
+            session.discarded = session.deleted
+            raise
+        await self._clear(session.row_id, session.files)
 
     async def _clear(self, row_id: int, files: Path | None = None) -> None:
         from . import remains

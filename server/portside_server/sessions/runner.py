@@ -87,6 +87,13 @@ class Runner:
         return self._process
 
     async def _launch(self) -> None:
+        while True:
+            try:
+                return await self._try_to_launch()
+            except StorageFailed:  # not even its failure could be stored
+                await asyncio.sleep(process.RETRY_SECONDS)
+
+    async def _try_to_launch(self) -> None:
         session = self._session
         try:
             with closing(Spawned(self._folder, session.agent_log)) as keeper:
