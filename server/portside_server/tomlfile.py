@@ -4,10 +4,11 @@ import codecs
 import os
 import re
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_type_hints
+from typing import Any, TypeVar
 
 import msgspec
 
+from . import shapes
 from .errors import Invalid, suggest
 
 MAX_SIZE = 256 * 1024
@@ -76,7 +77,7 @@ def read(path: Path, shape: type[Shape], *, distinct: bool = False) -> Shape:
         at = re.search(r"at `\$\.(\w+)", str(error))
         field = at[1] if at else ""
         place = next((_place(path, text, each) for each in table if _key(each) == field), path)
-        fix = _fix(error, get_type_hints(shape).get(field))
+        fix = _fix(error, shapes.choices(shape, field))
         raise Invalid(f"{place}: {str(error).replace('$.', '')}. {fix}") from None
 
 
@@ -84,15 +85,8 @@ def _key(written: str) -> str:
     return written.strip().lower().replace("-", "_")
 
 
-def _choices(kind: object) -> list[str]:
-    """Those of a Literal, also inside a list or as a table's keys."""
-    if isinstance(kind, str):
-        return [kind] * bool(kind)
-    return [choice for inner in get_args(kind) for choice in _choices(inner)]
-
-
-def _fix(error: msgspec.ValidationError, kind: object) -> str:
-    if str(error).startswith("Invalid enum value") and (choices := _choices(kind)):
+def _fix(error: msgspec.ValidationError, choices: list[str]) -> str:
+    if str(error).startswith("Invalid enum value") and choices:
         return f"The choices are: {', '.join(choices)}."
     if re.match(r"Expected `str`, got `(int|float)`", str(error)):
         return "Put that value in double quotes."

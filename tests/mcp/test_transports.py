@@ -107,6 +107,7 @@ def test_bad_input_gets_its_error_and_the_server_lives_on(shared):
         error = client.reply(request_id)["error"]
         assert error["code"] == code and words in error["message"], line[:80]
     assert "no argument 'titel'" in client.fails("inbox_notify", titel="x")["error"]
+    assert "one of: attention, " in client.fails("inbox_notify", title="x", status="bad")["error"]
     assert client.fails("bug")["error"] == "Portside hit a bug."
     client.write(b"\xef\xbb\xbf" + start + b"{}}\r\n")
     assert client.reply("bad")["result"] == {}

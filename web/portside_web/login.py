@@ -4,8 +4,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from portside_server.api.guard import cookie_name, public_origin_of
-from portside_server.api.routing import Input, convert, read_json
+from portside_server.api.routing import Input, read_json
 from portside_server.errors import Forbidden
+from portside_server.shapes import convert
 
 from .page import Page
 from .site import Site

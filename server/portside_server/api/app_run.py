@@ -16,9 +16,9 @@ from ..apps.process import Process, started
 from ..apps.runs import Order, Runs, revoked
 from ..errors import Conflict, Invalid, Problem
 from ..services import Services
+from ..shapes import convert
 from ..store import Topic
 from . import sockets
-from .routing import convert
 
 _WINDOW = 16
 _SIGNALS = {

@@ -5,7 +5,6 @@ Its parameters are the `call`, a `body` and a `query` (each a Struct), and the p
 
 import asyncio
 import inspect
-import re
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
@@ -16,8 +15,9 @@ from starlette.routing import Route
 
 from .. import wire
 from ..access import Caller, Role
-from ..errors import Invalid, NotFound, Stopping, TooLarge, suggest
+from ..errors import Invalid, NotFound, Stopping, TooLarge
 from ..services import Services
+from ..shapes import convert
 from . import guard
 
 MAX_BODY = 1024 * 1024
@@ -142,40 +142,6 @@ async def read_json(request: Request) -> Any:
         return wire.loads(body) if body.strip() else {}
     except ValueError as error:
         raise Invalid(f"The request's body cannot be read as JSON: {error}.") from None
-
-
-def convert(value: Any, shape: Any, *, strict: bool = True) -> Any:
-    try:
-        return msgspec.convert(value, shape, strict=strict)
-    except msgspec.ValidationError as error:
-        raise _explain(str(error), shape) from None
-
-
-def _explain(message: str, shape: Any) -> Invalid:
-    cause, _, place = message.partition(" - at `$.")
-    field = re.split(r"\W", place)[0] or None
-    if not field and (unknown := re.search(r"unknown field `(.*)`", cause, re.DOTALL)):
-        known = shape.__struct_encode_fields__
-        hint = suggest(unknown[1], known) or f" The fields are: {', '.join(known)}."
-        return Invalid(f"There is no field '{unknown[1][:80]}'.{hint}")
-    if missing := re.search(r"missing required field `(.*)`", cause):
-        return Invalid(f"The field '{missing[1]}' is required.", field=missing[1])
-    if "matching regex" in cause:
-        return Invalid(f"The field '{field}' must not be empty.", field=field)
-    if field and "Invalid enum value" in cause:
-        cause += f"; use one of: {', '.join(_choices(shape, field))}"
-    subject = f"The field '{field}'" if field else "The request"
-    return Invalid(f"{subject} is not right. {cause.replace('`', '')}.", field=field)
-
-
-def _choices(shape: Any, field: str) -> list[str]:
-    fields = msgspec.inspect.type_info(shape).fields  # type: ignore[attr-defined]
-    kind = next(each.type for each in fields if each.encode_name == field)
-    return [
-        str(value)
-        for option in getattr(kind, "types", [kind])
-        for value in getattr(option, "values", None) or getattr(option, "cls", [])
-    ]
 
 
 def given(body: msgspec.Struct) -> dict[str, Any]:

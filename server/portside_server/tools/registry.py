@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from .. import wire
+from .. import shapes, wire
 from ..errors import Invalid, Problem, TooLarge, TooMany, suggest
 from ..wire import Json
 from .context import Context
@@ -135,10 +135,7 @@ def _convert(arguments: Json, shape: type[msgspec.Struct]) -> object:
     given = {name: value for name, value in arguments.items() if value is not None}
     if len(wire.dumps(given | {"prompt": ""})) > _MOST_BYTES:
         raise TooLarge("Arguments other than a prompt are limited to 1 MiB. Name a file instead.")
-    try:
-        return msgspec.convert(given, shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise Invalid(f"{str(error).replace('$.', '')}.") from None
+    return shapes.convert(given, shape, strict=False)
 
 
 def _plain(schema: Json) -> Json:

@@ -81,7 +81,7 @@ def test_a_context_that_takes_an_agents_provider_away_is_named(daemon):
     ("text", "words"),
     [
         ('command = ["a"]\nProtocols = ["openai"]', "line 2: Invalid enum value 'openai'"),
-        ('command = ["a"]\nprotocols = ["openai"]', "anthropic, openai-chat, responses, gemini."),
+        ('command = ["a"]\nprotocols = ["openai"]', "anthropic, gemini, openai-chat, responses."),
         ('command = ["a"]\nhandover.args = ["{% if model %}"]', "correct the template"),
         ('command = ["absent"]', "put absent on the PATH"),
     ],
