@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import cards, terminal
-from .failure import UNEXPECTED, USAGE, Failure, Unreachable
+from .failure import UNEXPECTED, USAGE, Failure
 from .link import Link
 
 Json = dict[str, Any]
@@ -21,6 +21,7 @@ _KEYS = {"y": "allow_once", "a": "allow_always", "n": "reject_once"}
 _NOTE = "\n\n**Portside:** "  # how the daemon marks its own words for an editor
 _USAGE_ERRORS = (-32600, -32602, -32002)
 _AUTH_REQUIRED = -32000
+_MOST_QUEUED = 50  # half of a session's queue
 
 
 class Refused(Failure):
@@ -38,7 +39,7 @@ class _Remark(NamedTuple):
 class Conversation:
     def __init__(self, path: str, *, start: bool, quiet: bool = False) -> None:
         self._events: queue.SimpleQueue[Json | str | _Remark | Failure | None] = queue.SimpleQueue()
-        self._link = Link(path, self._received, start=start, on_away=self._away)
+        self._link = Link(path, self._received, start=start, remark=self._remark)
         self._ids = itertools.count(1)
         self._quiet = quiet
         self._mid_line = False
@@ -47,6 +48,8 @@ class Conversation:
         self._printed = ""  # the question that a typed answer is about
         self._replies: dict[int, Json] = {}
         self._unawaited: set[int] = set()
+        self._backlog: deque[str] = deque()
+        self.has_failed = False  # one of those prompts
         self.at_keyboard = False
         self._on_line: Callable[[str], None] | None = None
         self.session = ""
@@ -84,13 +87,20 @@ class Conversation:
         return self.begin("session/prompt", sessionId=self.session, prompt=content)
 
     def prompt_unawaited(self, text: str) -> None:
-        self._unawaited.add(self.prompt(text))
+        """Those that the session's queue would have no room for wait here, in order."""
+        self._backlog.append(text)
+        self._send_backlog()
+
+    def _send_backlog(self) -> None:
+        while self._backlog and len(self._unawaited) < _MOST_QUEUED:
+            self._unawaited.add(self.prompt(self._backlog.popleft()))
 
     @property
     def prompting(self) -> bool:
         return bool(self._unawaited)
 
     def cancel(self) -> None:
+        self._backlog.clear()
         self._send(method="session/cancel", params={"sessionId": self.session})
 
     def result(self, request_id: int) -> Json:
@@ -133,9 +143,8 @@ class Conversation:
         for line in lines.split(b"\n")[:-1]:
             self._events.put(json.loads(line))
 
-    def _away(self, failure: Unreachable | None) -> None:
-        waits = f"{failure}\nNothing is lost. This goes on when the daemon is back."
-        self._events.put(_Remark(waits if failure else "The daemon is back."))
+    def _remark(self, text: str) -> None:
+        self._events.put(_Remark(text))
 
     def _listen(self) -> None:
         try:
@@ -149,7 +158,9 @@ class Conversation:
             self._unawaited.remove(message["id"])
             self.end_line()
             if "error" in message:
+                self.has_failed = True
                 self.aside(f"error: {_explain(message['error'])}", "red")
+            self._send_backlog()
         elif method is None:
             self._replies[message["id"]] = message
         elif method == "session/update":
@@ -196,7 +207,7 @@ class Conversation:
             given = {k: v for k, v in cards.mapping(params["toolCall"]).items() if v is not None}
             call = self._tools.get(str(given.get("toolCallId")), {}) | given
             detail, name = cards.tool_call(call), call.get("title", "this tool")
-            title = "Run this command?" if detail.startswith("$") else f"Allow {name}?"
+            title = "Run this command?" if detail.startswith("$") else _as_question(str(name))
             options = self._options().items()
             how = "   ".join(f"[{key}] {each.get('name') or each['kind']}" for key, each in options)
         else:
@@ -243,6 +254,10 @@ class Conversation:
         elif self._on_line and word:
             self._printed = ""
             self._on_line(line)
+
+
+def _as_question(title: str) -> str:
+    return title if title.endswith("?") else f"Allow {title}?"
 
 
 def _note(update: Json) -> str:

@@ -30,7 +30,7 @@ class Endpoint:
 
 
 def token() -> str:
-    value = os.environ.get("PORTSIDE_TOKEN", "")
+    value = given = os.environ.get("PORTSIDE_TOKEN", "")
     if not value:
         try:
             with open(home.token_file(), encoding="utf-8-sig", errors="replace") as file:
@@ -43,6 +43,8 @@ def token() -> str:
             ) from None
     value = value.strip()
     if not (value.isascii() and value.isprintable()):
+        if given:
+            raise Failure("PORTSIDE_TOKEN holds no token. Copy it again, or unset it.", USAGE)
         raise Failure(
             f"The token is damaged. Delete {home.token_file()} and restart the daemon.", USAGE
         )

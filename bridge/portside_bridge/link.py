@@ -5,6 +5,7 @@ comes in brings memos, such as the cursors. After a reconnect both go back, so t
 on exactly where this side stood. No line is parsed here unless it has to be refused.
 """
 
+import contextlib
 import json
 import os
 import threading
@@ -36,6 +37,11 @@ def refuse(line: bytes, reason: str) -> bytes:
         return b""
 
 
+def _to_stderr(text: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"{text}\n".encode(errors="replace"))
+
+
 class Side(Protocol):
     """Work that the daemon has this end do, ordered and answered in control frames."""
 
@@ -54,10 +60,10 @@ class Link:
         *,
         start: bool,
         side: Side | None = None,
-        on_away: Callable[[Unreachable | None], None] = lambda _: None,
+        remark: Callable[[str], object] = _to_stderr,
     ) -> None:
-        """`on_away` is told why the daemon has been gone for a while, and None once it is back."""
-        self._on_away = on_away
+        """`remark` tells a person that the daemon has been gone for a while, or is back."""
+        self._remark = remark
         self._side = side
         self._path = f"{path}{'&' if '?' in path else '?'}client={os.urandom(8).hex()}"
         self._deliver = deliver
@@ -132,11 +138,13 @@ class Link:
             delay = min(delay * 1.3, 1.0)
             try:
                 self._connect(start=False)
-                return self._on_away(None) if has_told else None
+                if has_told:
+                    self._remark("The daemon is back.")
+                return
             except Unreachable as failure:
                 if not has_told and time.monotonic() - lost_at > _UNNOTICED_SECONDS:
                     has_told = True
-                    self._on_away(failure)
+                    self._remark(f"{failure}\nWhat is under way goes on when it is back.")
                 overdue = time.monotonic() - PATIENCE_SECONDS
                 with self._order:
                     late = [number for number, since in self._unsent.items() if since < overdue]

@@ -244,3 +244,10 @@ def test_a_suspended_daemon_is_named_with_the_way_to_resume_it(daemon):
 def test_a_project_that_is_named_like_anothers_id_is_not_changed_for_it(daemon):
     daemon.add_project(daemon.api("GET", "/projects/demo")["id"])
     assert daemon.cli("project", "set", "demo", "--description", "A shop") == "Saved demo.\n"
+
+
+def test_session_controls_that_do_not_apply_say_what_does(daemon):
+    session = daemon.session(agent="shell")
+    assert "had no turn running" in daemon.cli("session", "interrupt", session)
+    assert "agent set AGENT --model" in daemon.cli_error(1, "session", "model", session, "large")
+    assert "It offers no modes" in daemon.cli_error(1, "session", "mode", session, "plan")

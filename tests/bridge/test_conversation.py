@@ -113,6 +113,13 @@ def test_attach_sees_piped_prompts_through(daemon):
     assert "absent" in daemon.cli_error(2, "attach", "absent")
 
 
+def test_attach_runs_more_piped_prompts_than_a_queue_holds_in_order(daemon):
+    session, words = daemon.session(), [f"n{n}" for n in range(130)]
+    assert daemon.cli("attach", session, stdin="\n".join(words)).split() == words
+    failing = script({"fail": {"code": -32603, "message": "Out of tea"}})
+    assert "Out of tea" in daemon.cli_error(1, "attach", session, stdin=failing)
+
+
 def test_attach_with_stdio_serves_that_one_session(daemon):
     session = daemon.session("earlier")
     until(lambda: daemon.said(session), "the first turn")

@@ -171,3 +171,22 @@ def test_without_a_sandbox_it_says_so_and_its_token_ends_with_the_run(daemon):
     assert "not sandboxed" in done.stderr and json.loads(done.stdout)["name"] == "backup"
     headers = {"Authorization": f"Bearer {(daemon.folder / 'token').read_text().strip()}"}
     until(lambda: daemon.http.get("/v1/inbox", headers=headers).status_code == 401)
+
+
+def test_a_long_summary_is_cut_at_a_line_and_says_so(daemon):
+    output = "".join(f"line {n}\n" for n in range(20_000))
+    item = daemon.cli_json("notify", "Long", "--summary", "-", stdin=output)
+    first, second, *_, last = item["detail"]["text"].split("\n")
+    assert first.endswith("are left out.]") and second.startswith("line ") and last == "line 19999"
+
+
+def test_a_damaged_token_in_the_variable_is_not_blamed_on_the_file(daemon):
+    assert "PORTSIDE_TOKEN holds" in daemon.cli_error(2, "notify", "Hi", PORTSIDE_TOKEN="é")
+
+
+def test_an_interrupted_question_says_that_it_stays(daemon):
+    person = daemon.terminal("notify", "Prune?", "--ask")
+    item = daemon.until_asked()
+    assert "Prune?" in daemon.cli("inbox")  # a whole command later, it has had its reply
+    person.type("\x03")
+    assert person.wait() == 130 and f"portside inbox deny {item['id']}" in person.screen

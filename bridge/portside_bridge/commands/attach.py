@@ -1,4 +1,5 @@
 from ..api import Api, path
+from ..failure import UNEXPECTED
 from ..main import Arguments, Parser
 
 
@@ -10,13 +11,14 @@ def configure(parser: Parser) -> None:
     )
 
 
-def attach(arguments: Arguments) -> None:
+def attach(arguments: Arguments) -> int:
     session = Api()("GET", path("sessions", arguments.session))
     route = "/v1" + path("sessions", session["id"], "acp")
     if arguments.stdio:
         from .. import stdio
 
-        return stdio.pump(route, start=False)
+        stdio.pump(route, start=False)
+        return 0
     from ..conversation import Conversation
 
     talk = Conversation(route, start=False)
@@ -30,7 +32,8 @@ def attach(arguments: Arguments) -> None:
     while True:
         try:
             # Prompts that were piped in are seen through; a person who leaves does not wait.
-            return talk.until(lambda: talk.input_ended and not (piped and talk.prompting))
+            talk.until(lambda: talk.input_ended and not (piped and talk.prompting))
+            return UNEXPECTED if piped and talk.has_failed else 0
         except KeyboardInterrupt:
             if not talk.prompting:
                 raise

@@ -175,17 +175,16 @@ def builds(arguments: Arguments) -> None:
 def cancel(arguments: Arguments) -> int:
     build = Api()("POST", path("builds", arguments.build, "cancel"))
     if build["state"] == "succeeded":
-        raise Failure(
-            f"Build {build['id']} had already succeeded. "
-            f"To undo it: portside image rollback {build['target']}"
-        )
+        has_earlier = build["target"] in build["previousVersions"]
+        undo = f" To undo it: portside image rollback {build['target']}" * has_earlier
+        raise Failure(f"Build {build['id']} had already succeeded.{undo}")
     _report(arguments, build)
     return 0
 
 
 def prune(arguments: Arguments) -> None:
     Api()("POST", "/images/prune")
-    words = "The daemon is removing its images that are not current, for a rollback, or in use."
+    words = "Removing old images. Those that are current, in use or kept for a rollback stay."
     terminal.report(arguments.json, {"started": True}, words)
 
 

@@ -23,20 +23,35 @@ def configure(parser: Parser) -> None:
 
 def notify(arguments: Arguments) -> None:
     summary, asks = arguments.summary, arguments.ask or bool(arguments.choice)
-    if summary == "-":  # of a long output, the end says how it went
-        summary = sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip()[-_MOST_SUMMARY:]
+    if summary == "-":
+        summary = _end_of(sys.stdin.buffer.read().decode("utf-8-sig", "replace").strip())
     body = present(
         title=arguments.title, summary=summary, status=arguments.status, choices=arguments.choice
     )
     item = Api(start=True)("POST", "/inbox", body | {"kind": "question" if asks else "notice"})
     if asks:
-        item = _closed(item)
+        try:
+            item = _closed(item)
+        except KeyboardInterrupt:
+            print(
+                f"It still waits. Close it with: portside inbox deny {item['id']}", file=sys.stderr
+            )
+            raise
     if arguments.json:
         terminal.print_json(item)
     if asks and item.get("answer", {}).get("action") != "answer":
         raise Failure(f"{item['outcome']} {item['closedBy']}.", UNEXPECTED)
     if asks and not arguments.json:
         terminal.say(item["answer"]["content"]["answer"])
+
+
+def _end_of(output: str) -> str:
+    """Of a long output, the end says how it went."""
+    if len(output) <= _MOST_SUMMARY:
+        return output
+    end = output[-_MOST_SUMMARY:]
+    end = end.partition("\n")[2] or end
+    return f"[The first {len(output) - len(end):,} characters are left out.]\n{end}"
 
 
 def _closed(item: Json) -> Json:

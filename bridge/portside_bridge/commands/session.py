@@ -3,7 +3,13 @@ import sys
 
 from .. import terminal
 from ..api import Api, Json, path
+from ..failure import Failure
 from ..main import Arguments, Parser
+
+_FIXED_MODEL = (
+    "This agent has no option for its model in a session. Choose one for its next start with: "
+    "portside agent set AGENT --model MODEL"
+)
 
 
 def configure(parser: Parser) -> None:
@@ -147,17 +153,27 @@ def log(arguments: Arguments) -> None:
 
 def interrupt(arguments: Arguments) -> None:
     api = Api()
-    api("POST", path("sessions", arguments.id, "cancel"))
-    session = api("GET", path("sessions", arguments.id))
-    terminal.report(arguments.json, session, f"Interrupted {session['id']}.")
+    route = path("sessions", arguments.id)
+    was_busy = api("GET", route)["state"] in ("working", "needs-you")
+    api("POST", f"{route}/cancel")
+    session = api("GET", route)
+    done = f"Interrupted {session['id']}." if was_busy else f"{session['id']} had no turn running."
+    terminal.report(arguments.json, session, done)
 
 
 def mode(arguments: Arguments) -> None:
     api, route = Api(), path("sessions", arguments.id)
-    if arguments.choice:
-        api("POST", f"{route}/mode", {"modeId": arguments.choice})
     modes = api("GET", route)["modes"] or {}
     choices = {each["id"]: each["name"] for each in modes.get("availableModes", [])}
+    if arguments.choice:
+        try:
+            api("POST", f"{route}/mode", {"modeId": arguments.choice})
+        except Failure as failure:
+            if arguments.choice in choices:
+                raise
+            known = f"Its modes are: {', '.join(choices)}" if choices else "It offers no modes."
+            raise Failure(f"{failure}\n{known}", failure.code) from None
+        modes = api("GET", route)["modes"] or {}
     _choices(arguments, "mode", choices, modes.get("currentModeId"))
 
 
@@ -169,7 +185,9 @@ def model(arguments: Arguments) -> None:
         return next((each for each in options if "model" in (each.get("category"), each["id"])), {})
 
     if arguments.choice:
-        change = {"configId": option().get("id", "model"), "value": arguments.choice}
+        if not (found := option()):
+            raise Failure(_FIXED_MODEL)
+        change = {"configId": found["id"], "value": arguments.choice}
         api("POST", f"{route}/config", change)
     found = option()
     flat = (each for group in found.get("options", []) for each in group.get("options", [group]))
@@ -182,7 +200,8 @@ def _choices(arguments: Arguments, noun: str, choices: Json, current: str | None
         both = {"current": current, "choices": choices}
         return terminal.report(arguments.json, both, f"The {noun} is now {current}.")
     rows = ((value, name, "yes" * (value == current)) for value, name in choices.items())
-    return terminal.table((noun.upper(), "NAME", "IN USE"), rows, f"This agent offers no {noun}s.")
+    none = _FIXED_MODEL if noun == "model" else "This agent offers no modes."
+    return terminal.table((noun.upper(), "NAME", "IN USE"), rows, none)
 
 
 def context(arguments: Arguments) -> None:

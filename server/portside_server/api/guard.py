@@ -150,8 +150,9 @@ class Guard:
             )
         if (caller := self._access.identify(token)) is None or caller.origin:
             raise Unauthorized(
-                "The token is wrong or was revoked. Use the one in this daemon's token file "
-                "(check PORTSIDE_HOME), or log a browser in again with: portside ui"
+                "The token is wrong or was revoked. The owner's is in this daemon's token file: "
+                "check PORTSIDE_TOKEN and PORTSIDE_HOME. An app gets a new one from `portside app "
+                "token NAME`, and a browser from `portside ui`."
             )
         is_tools = f"{scope['path']}/".startswith(_TOOLS)
         is_inbox = scope["path"].startswith(_FOR_EVERY_ROLE) and not caller.session
