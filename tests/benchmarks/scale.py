@@ -156,26 +156,27 @@ class Bystander:
     """Runs turns in a session of its own. The slowest shows the event loop's longest stall."""
 
     def __init__(self, daemon):
-        self._pid = daemon.process.pid
-        self._client = daemon.keep(Client(daemon, daemon.session(agent="streamer")))
-        self._client.load()
+        self._daemon, self._pid = daemon, daemon.process.pid
 
     def watch(self, work):
         """Sets the time that `work` took, the slowest turn, and the daemon's growth meanwhile."""
+        # A new client each time: it answers no pings, so the daemon drops it after two minutes.
+        client = self._daemon.keep(Client(self._daemon, self._daemon.session(agent="streamer")))
+        client.load()
         done, turns, sizes = threading.Event(), [], [resident_megabytes(self._pid)]
 
         def take_turns():
             while not turns or not done.wait(0.005):
-                turns.append(milliseconds(lambda: self._client.turn("flood", 1)))
+                turns.append(milliseconds(lambda: client.turn("flood", 1)))
                 sizes.append(resident_megabytes(self._pid))
 
-        thread = threading.Thread(target=take_turns)
-        thread.start()
-        try:
-            self.took = milliseconds(work)
-        finally:
-            done.set()
-            thread.join()
+        with ThreadPoolExecutor(1) as pool:
+            taking = pool.submit(take_turns)
+            try:
+                self.took = milliseconds(work)
+            finally:
+                done.set()
+            taking.result()
         self.slowest, self.growth = max(turns), max(sizes) - sizes[0]
 
     def stall(self, name, work):
